@@ -1,0 +1,31 @@
+//! Compiles the protos, with no `protoc`.
+
+mod json;
+
+use std::error::Error;
+use std::path::{Path, PathBuf};
+use std::{env, fs, io};
+
+use prost::Message;
+use tonic_prost_build::Config;
+
+fn main() -> Result<(), Box<dyn Error>> {
+    println!("cargo::rerun-if-changed=proto");
+    let out = PathBuf::from(env::var("OUT_DIR")?);
+    let descriptors = protox::compile(protos_in("proto/baton/v1")?, ["proto"])?;
+    fs::write(out.join("baton.v1.bin"), descriptors.encode_to_vec())?;
+
+    let mut config = Config::new();
+    config.bytes([".baton.v1"]);
+    // These are rare and large; boxed, they leave each token's event small.
+    config.boxed(".baton.v1.Event.kind.task").boxed(".baton.v1.Event.kind.outcome");
+    json::derive(&mut config, &descriptors);
+    tonic_prost_build::configure().build_transport(true).compile_fds_with_config(descriptors, config)?;
+    Ok(())
+}
+
+fn protos_in(folder: impl AsRef<Path>) -> io::Result<Vec<PathBuf>> {
+    let mut files = fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
+    files.sort();
+    Ok(files)
+}

@@ -1,0 +1,84 @@
+//! What the engine asks of an agent, whatever its dialect.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures_util::stream::BoxStream;
+use http::HeaderMap;
+
+use crate::error::Result;
+use crate::proto::{Agent, Message, Task, Update};
+
+/// One way of speaking to one agent. It holds what calls share, such as connections, the card and credentials, and
+/// nothing that belongs to one delegation.
+///
+/// Errors do not name the agent; the engine adds that. No method has a deadline of its own beyond connecting and
+/// fetching the card: the engine drops the future when its time is up. A connection that breaks once a request may have
+/// been written is `Reason::StreamBroken`.
+#[async_trait]
+pub(crate) trait Transport: Send + Sync {
+    /// Finds the agent and describes it, without `name`. A failure is reported in `health` and `error`.
+    async fn describe(&self) -> Agent;
+
+    /// Does whatever must come before [`send`](Self::send) and cannot start any work, such as fetching the card.
+    async fn prepare(&self) -> Result<()>;
+
+    /// Sends the message, at most once. It tries another dialect or method only after a reply that proves that nothing
+    /// ran. An agent that is not streamed from is asked to return at once.
+    async fn send(&self, call: &Call, outgoing: &Outgoing) -> Result<Reply>;
+
+    /// Follows a running task: a snapshot, then live events. `Reason::AgentUnsupported` where that cannot be relied on,
+    /// as in every 0.x dialect, or where the task has ended.
+    async fn subscribe(&self, call: &Call, task_id: &str) -> Result<Frames>;
+
+    /// Fetches a task, with its artifacts and history.
+    async fn get(&self, call: &Call, task_id: &str) -> Result<Task>;
+
+    /// Asks the agent to stop a task.
+    async fn cancel(&self, call: &Call, task_id: &str) -> Result<()>;
+
+    /// Looks for the task that a message started, when its reply was lost. `None` proves nothing.
+    async fn find(&self, call: &Call, outgoing: &Outgoing) -> Result<Option<Task>>;
+}
+
+/// What belongs to one delegation, and goes with each of its requests.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Call {
+    /// Trace context, baggage, and headers passed on from the caller or added by a tool.
+    pub(crate) headers: Arc<HeaderMap>,
+    /// When the delegation's time is up, for bindings that can tell the agent.
+    pub(crate) deadline: Option<tokio::time::Instant>,
+}
+
+/// The message to send, with A2A's send options.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Outgoing {
+    /// Where the client names the task, as in A2A 0.1, a new task takes this message's id.
+    pub(crate) message: Message,
+    /// Stream if the agent can. If false, only send.
+    pub(crate) stream: bool,
+    pub(crate) accepted_output_modes: Vec<String>,
+    pub(crate) history_length: Option<i32>,
+    /// JSON object, or empty: the request's metadata.
+    pub(crate) metadata: String,
+}
+
+/// What came back from sending a message.
+pub(crate) struct Reply {
+    pub(crate) frames: Frames,
+    /// It is a stream, so stopping before the task settles is a break. A single reply may well say "working".
+    pub(crate) streamed: bool,
+}
+
+/// An agent's events. Nothing follows an error: `Reason::StreamBroken` is a break, and any other is the agent's error
+/// event or a limit.
+pub(crate) type Frames = BoxStream<'static, Result<Frame>>;
+
+/// One event from an agent.
+#[derive(Debug, PartialEq)]
+#[allow(clippy::large_enum_variant, reason = "nearly every frame is an update")]
+pub(crate) enum Frame {
+    Update(Update),
+    /// It could not be read.
+    Malformed,
+}

@@ -1,0 +1,57 @@
+//! Who is asking, and how.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use http::HeaderMap;
+use tokio::time::Instant;
+
+/// Someone who may use the gateway. The default has no identity, and may use every agent.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Caller {
+    /// Its name in the config. It sees only the delegations made under this name.
+    pub(crate) name: String,
+    /// The agents that it may use; `None` for all.
+    pub(crate) agents: Option<BTreeSet<String>>,
+}
+
+impl Caller {
+    pub(crate) fn may_use(&self, agent: &str) -> bool {
+        self.agents.as_ref().is_none_or(|agents| agents.contains(agent))
+    }
+
+    /// The caller that authentication left in a request's extensions.
+    pub(crate) fn of(extensions: &http::Extensions) -> Arc<Caller> {
+        extensions.get().cloned().unwrap_or_default()
+    }
+}
+
+/// What a door knows about a request, beside its body.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Origin {
+    pub(crate) caller: Arc<Caller>,
+    /// The request's headers: trace context, baggage, and those that an agent's config passes on.
+    pub(crate) headers: HeaderMap,
+    /// When the caller stops waiting.
+    pub(crate) deadline: Option<Instant>,
+    pub(crate) options: Options,
+}
+
+/// Choices that a door makes, and callers do not.
+#[derive(Clone, Debug)]
+pub(crate) struct Options {
+    /// Give the handoff its event and its span.
+    pub(crate) emit_handoff: bool,
+    /// Stream from the agent if it can. If false, send and poll.
+    pub(crate) stream: bool,
+    /// More headers for the agent. They are never stored.
+    pub(crate) headers: HeaderMap,
+    /// The A2A task that Baton serves and this delegation is a turn of.
+    pub(crate) served_task_id: String,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Options { emit_handoff: true, stream: true, headers: HeaderMap::new(), served_task_id: String::new() }
+    }
+}

@@ -1,0 +1,65 @@
+//! What is kept about a delegation beside its events. This is a stored format: never reuse or renumber a tag.
+
+use crate::proto::{DelegateRequest, Delegation, Task};
+
+/// A delegation, and what another process needs to take it over. It holds no secret.
+#[derive(Clone, PartialEq, prost::Message)]
+pub(crate) struct Record {
+    /// What callers see. It has ended once `end_time` is set.
+    #[prost(message, required, tag = "1")]
+    pub(crate) delegation: Delegation,
+    /// Who it belongs to. Empty for callers with no identity.
+    #[prost(string, tag = "2")]
+    pub(crate) caller: String,
+    /// A digest of the request, to tell a retry from a reused request id.
+    #[prost(bytes = "vec", tag = "3")]
+    pub(crate) fingerprint: Vec<u8>,
+    /// The whole request, until the message may have been sent. From then on it is never sent again.
+    #[prost(message, optional, boxed, tag = "4")]
+    pub(crate) unsent: Option<Box<DelegateRequest>>,
+    #[prost(string, tag = "5")]
+    pub(crate) message_id: String,
+    /// A digest of the parent token that the agent was given.
+    #[prost(bytes = "vec", tag = "6")]
+    pub(crate) token_digest: Vec<u8>,
+    /// How many delegations are above this one.
+    #[prost(uint32, tag = "7")]
+    pub(crate) depth: u32,
+    /// The W3C context of the handoff's span.
+    #[prost(string, tag = "8")]
+    pub(crate) traceparent: String,
+    /// The task before this follow-up turn, until the turn has ended.
+    #[prost(message, optional, boxed, tag = "9")]
+    pub(crate) earlier: Option<Box<Task>>,
+    #[prost(uint32, tag = "10")]
+    pub(crate) skipped_events: u32,
+    /// The A2A task that Baton serves and this delegation is a turn of, if any.
+    #[prost(string, tag = "11")]
+    pub(crate) served_task_id: String,
+}
+
+impl Record {
+    pub(crate) fn id(&self) -> &str {
+        &self.delegation.id
+    }
+
+    pub(crate) fn has_ended(&self) -> bool {
+        self.delegation.end_time.is_some()
+    }
+
+    /// Its place in a listing.
+    pub(crate) fn position(&self) -> Position {
+        let created = self.delegation.create_time.unwrap_or_default();
+        let micros = created.seconds.saturating_mul(1_000_000).saturating_add(i64::from(created.nanos) / 1000);
+        Position { micros, id: self.id().to_owned() }
+    }
+}
+
+/// A place in a listing, which runs from the greatest to the least: by creation time, then by id.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, prost::Message)]
+pub(crate) struct Position {
+    #[prost(int64, tag = "1")]
+    pub(crate) micros: i64,
+    #[prost(string, tag = "2")]
+    pub(crate) id: String,
+}

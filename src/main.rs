@@ -1,0 +1,8 @@
+//! The `baton` command.
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> std::process::ExitCode {
+    baton::cli::main()
+}

@@ -1,0 +1,60 @@
+//! Small questions that the generated messages can answer about themselves.
+
+use super::{Event, Outcome, Part, State, event::Kind, part::Content};
+
+impl State {
+    /// Whether the turn is over: the work has ended, or waits for the caller.
+    pub fn is_settled(self) -> bool {
+        !matches!(self, State::Unspecified | State::Submitted | State::Working)
+    }
+
+    /// Whether the agent waits for the caller, and the task can go on.
+    pub(crate) fn is_question(self) -> bool {
+        matches!(self, State::InputRequired | State::AuthRequired)
+    }
+
+    /// The state as A2A 0.x and people spell it: `input-required`.
+    pub(crate) fn label(self) -> &'static str {
+        match self {
+            State::Unspecified => "unknown",
+            State::Submitted => "submitted",
+            State::Working => "working",
+            State::Completed => "completed",
+            State::Failed => "failed",
+            State::Canceled => "canceled",
+            State::InputRequired => "input-required",
+            State::Rejected => "rejected",
+            State::AuthRequired => "auth-required",
+        }
+    }
+}
+
+impl Part {
+    /// A part that holds text.
+    pub fn text(text: impl Into<String>) -> Self {
+        Part { content: Some(Content::Text(text.into())), ..Part::default() }
+    }
+
+    /// A part that holds structured data, given as JSON text.
+    pub fn data(json: impl Into<String>) -> Self {
+        Part { content: Some(Content::Data(json.into())), ..Part::default() }
+    }
+
+    /// The part's text, if it is a text part.
+    pub fn as_text(&self) -> Option<&str> {
+        match &self.content {
+            Some(Content::Text(text)) => Some(text),
+            _ => None,
+        }
+    }
+}
+
+impl Event {
+    /// The delegation's own outcome, if this event carries it. A sub-agent's outcome does not count.
+    pub fn outcome(&self) -> Option<&Outcome> {
+        match &self.kind {
+            Some(Kind::Outcome(outcome)) if self.lane_id.is_empty() => Some(outcome),
+            _ => None,
+        }
+    }
+}
