@@ -1,5 +1,6 @@
 //! Compiles the protos, with no `protoc`.
 
+mod a2a;
 mod json;
 
 use std::error::Error;
@@ -21,7 +22,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     config.boxed(".baton.v1.Event.kind.task").boxed(".baton.v1.Event.kind.outcome");
     json::derive(&mut config, &descriptors);
     tonic_prost_build::configure().build_transport(true).compile_fds_with_config(descriptors, config)?;
-    Ok(())
+    a2a::compile(&out)
 }
 
 fn protos_in(folder: impl AsRef<Path>) -> io::Result<Vec<PathBuf>> {

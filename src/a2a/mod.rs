@@ -1,5 +1,7 @@
 //! Speaking to agents: cards, and one module for each dialect and binding. No rule about what events mean lives here.
 
+pub(crate) mod extension;
+pub(crate) mod proto;
 mod transport;
 
 use std::sync::Arc;
