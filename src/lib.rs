@@ -14,6 +14,7 @@ mod delegation;
 mod error;
 mod journal;
 pub mod proto;
+mod sse;
 mod telemetry;
 mod timeline;
 

@@ -3,6 +3,7 @@
 pub(crate) mod extension;
 pub(crate) mod proto;
 mod transport;
+pub(crate) mod wire;
 
 use std::sync::Arc;
 

@@ -1,0 +1,12 @@
+//! Server-sent events: bytes to events and back, with no I/O.
+
+mod parser;
+mod writer;
+
+pub(crate) use parser::{Event, Parser};
+#[cfg(feature = "server")]
+#[allow(unused_imports)]
+pub(crate) use writer::{KEEP_ALIVE, write_json};
+
+/// The media type of a stream of events.
+pub(crate) const MEDIA_TYPE: &str = "text/event-stream";
