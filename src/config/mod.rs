@@ -1,6 +1,13 @@
 //! The settings, as `baton.yaml` spells them.
+//!
+//! A section is a struct that derives `Deserialize` with `deny_unknown_fields`. The loader puts the file, line and key
+//! on any error that deserializing gives, so a type that refuses bad values (`NonZeroU32`, or one with
+//! `#[serde(try_from = "String")]`) needs nothing more. Other rules go in `check`.
 
 mod agent;
+mod check;
+#[cfg(feature = "server")]
+mod file;
 mod journal;
 mod limits;
 mod listen;
@@ -11,6 +18,9 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
+#[cfg(feature = "server")]
+#[allow(unused_imports)]
+pub(crate) use self::file::{changes, load};
 pub(crate) use self::{agent::*, journal::*, limits::*, listen::*, telemetry::*, values::*};
 
 /// Everything that can be configured. Every section has defaults.

@@ -1,32 +1,71 @@
 //! Values with a spelling of their own: `30s`, `64MiB`, and secrets.
 
 use std::fmt;
+use std::str::FromStr;
 use std::time::Duration;
 
 use serde::Deserialize;
 
 /// A length of time, such as `90s` or `1h 30m`.
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(try_from = "String")]
 pub(crate) struct Span(pub(crate) Duration);
 
 impl Span {
+    /// Ten years: short enough to be added to any clock without overflow.
+    pub(crate) const MAX: Span = Span::seconds(3653 * 24 * 3600);
+
     pub(crate) const fn seconds(seconds: u64) -> Span {
         Span(Duration::from_secs(seconds))
     }
 }
 
+impl FromStr for Span {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Span, Self::Err> {
+        // humantime reads `5M` as months, which nobody means by a timeout.
+        if text.contains('M') {
+            return Err("`M` is ambiguous; write minutes as 5m, and months as days, such as 30d");
+        }
+        match humantime::parse_duration(text.trim()).map(Span) {
+            Ok(span) if span <= Span::MAX => Ok(span),
+            Ok(_) => Err("must be at most 10 years"),
+            Err(_) => Err("expected a duration with its unit, such as 500ms, 90s, 5m, 1h 30m or 7d"),
+        }
+    }
+}
+
 impl TryFrom<String> for Span {
-    type Error = humantime::DurationError;
+    type Error = &'static str;
 
     fn try_from(text: String) -> Result<Span, Self::Error> {
-        humantime::parse_duration(&text).map(Span)
+        text.parse()
+    }
+}
+
+impl fmt::Display for Span {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        humantime::format_duration(self.0).fmt(out)
     }
 }
 
 /// A number of bytes, such as `64MiB`.
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(try_from = "String")]
 pub(crate) struct Size(pub(crate) usize);
+
+const UNITS: [(&str, u64); 9] = [
+    ("TiB", 1 << 40),
+    ("GiB", 1 << 30),
+    ("MiB", 1 << 20),
+    ("KiB", 1 << 10),
+    ("TB", 1_000_000_000_000),
+    ("GB", 1_000_000_000),
+    ("MB", 1_000_000),
+    ("kB", 1_000),
+    ("B", 1),
+];
 
 impl Size {
     pub(crate) const fn mebibytes(count: usize) -> Size {
@@ -34,14 +73,50 @@ impl Size {
     }
 }
 
+impl FromStr for Size {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Size, Self::Err> {
+        const EXPECTED: &str = "expected a size, such as 512KiB, 64MiB or 1.5GB";
+        let text = text.trim();
+        let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
+        let unit = unit.trim_start().to_ascii_lowercase();
+        // Kubernetes leaves the B out: `64Mi`.
+        let unit = if unit == "bytes" { "" } else { unit.strip_suffix('b').unwrap_or(&unit) };
+        let (_, scale) =
+            UNITS.iter().find(|(name, _)| name.trim_end_matches('B').eq_ignore_ascii_case(unit)).ok_or(EXPECTED)?;
+        let bytes = number.parse::<f64>().map_err(|_| EXPECTED)? * *scale as f64;
+        if *scale == 1 && number.contains('.') {
+            return Err(EXPECTED);
+        }
+        // Below this a float counts exactly, and sizes can be added up without overflow.
+        if bytes > (1u64 << 50).min(usize::MAX as u64 / 2) as f64 {
+            return Err("is too large a size");
+        }
+        Ok(Size(bytes.round() as usize))
+    }
+}
+
+impl TryFrom<String> for Size {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Size, Self::Error> {
+        text.parse()
+    }
+}
+
 impl fmt::Display for Size {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "{} bytes", self.0)
+        let bytes = self.0 as u64;
+        match UNITS.iter().find(|(_, scale)| *scale > 1 && bytes >= *scale && bytes.is_multiple_of(*scale)) {
+            Some((name, scale)) => write!(out, "{} {name}", bytes / scale),
+            None => write!(out, "{bytes} bytes"),
+        }
     }
 }
 
 /// Text that must not be shown. It has no `Display`, and its `Debug` hides it.
-#[derive(Clone, PartialEq, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Deserialize)]
 pub(crate) struct Secret(String);
 
 impl Secret {
@@ -57,5 +132,39 @@ impl Secret {
 impl fmt::Debug for Secret {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.write_str("[secret]")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_take_binary_decimal_and_kubernetes_units() {
+        let sizes = [("12", 12), ("1KiB", 1024), ("64Mi", 64 << 20), ("2 mb", 2_000_000), ("1.5GiB", 3 << 29)];
+        for (text, bytes) in sizes {
+            assert_eq!(text.parse(), Ok(Size(bytes)), "{text}");
+        }
+        for text in ["", "MiB", "-1", "1,5MB", "1.024", "1 parsec", "99999TiB"] {
+            assert!(text.parse::<Size>().is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn what_is_displayed_reads_back_the_same() {
+        assert_eq!(Size::mebibytes(64).to_string(), "64 MiB");
+        for size in [0, 1, 1000, 1025, 5 << 30].map(Size) {
+            assert_eq!(size.to_string().parse(), Ok(size));
+        }
+        for span in [0, 90, 86_400, 40 * 86_400].map(Span::seconds) {
+            assert_eq!(span.to_string().parse(), Ok(span));
+        }
+    }
+
+    #[test]
+    fn ambiguous_and_endless_durations_are_refused() {
+        for text in ["30", "5M", "-1s", "500years", ""] {
+            assert!(text.parse::<Span>().is_err(), "{text}");
+        }
     }
 }

@@ -1,0 +1,144 @@
+use std::env::VarError;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+
+use super::*;
+use crate::config::Span;
+
+const ONE: &str = "agents:\n  a:\n    url: http://a\n";
+
+fn loaded(yaml: impl AsRef<[u8]>) -> Result<Config> {
+    let environment = |name: &str| match name {
+        "TOKEN" => Ok("hunter2-hunter2".to_owned()),
+        "YAML" => Ok("x\nlimits: {depth: 1}".to_owned()),
+        "THREE" => Ok("3".to_owned()),
+        "EMPTY" => Ok(String::new()),
+        _ => Err(VarError::NotPresent),
+    };
+    Ok(parse(Path::new("baton.yaml"), yaml.as_ref(), &environment)?.0)
+}
+
+fn refused(yaml: impl AsRef<[u8]>) -> String {
+    loaded(yaml).unwrap_err().to_string()
+}
+
+#[test]
+fn empty_files_and_sections_take_the_defaults() {
+    for yaml in ["", "# nothing\n", "---\n", "agents:\nlimits:\n  depth:\nlisten: {}\n---\n"] {
+        assert_eq!(loaded(yaml), Ok(Config::default()), "{yaml}");
+    }
+}
+
+#[test]
+fn encodings_and_line_ends_change_nothing() {
+    let utf16: Vec<u8> = format!("\u{feff}{ONE}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let json = r#"{"agents": {"a": {"url": "http://a"}}}"#;
+    for bytes in [format!("\u{feff}{ONE}").into(), ONE.replace('\n', "\r\n").into(), utf16, json.into()] {
+        assert_eq!(loaded(bytes).unwrap(), loaded(ONE).unwrap());
+    }
+    assert!(refused(b"agents:\n  # caf\xe9\n").starts_with("baton.yaml:2: is not UTF-8"));
+}
+
+#[test]
+fn errors_name_file_line_and_key() {
+    let cases = [
+        ("    timeuot: 5s", "4: agents.a.timeuot: unknown key; did you mean `timeout`?"),
+        ("    timeuot:", "4: agents.a.timeuot: unknown key"),
+        ("    timeout: 30", "4: agents.a.timeout: expected a duration"),
+        ("    timeout: 0s", "4: agents.a.timeout: must be more than zero"),
+        ("    url: http://b", "4: agents.a.url: is set twice, first on line 3"),
+        ("    forward_headers:\n    - ok\n    - not ok", "6: agents.a.forward_headers.1: is not an HTTP header name"),
+        ("    description: ${NOPE}", "4: agents.a.description: the variable NOPE is not set"),
+        ("    description: ${EMPTY}", "4: agents.a.description: the variable EMPTY is empty"),
+        ("    description: !env TOKEN", "4: agents.a.description: YAML tags"),
+        ("  b:", "4: agents.b.url: is required"),
+        ("  b: http://b", "4: agents.b: expected a section with keys such as `url: ...`"),
+        ("  b:\n    url: planner:3000", "5: agents.b.url: must start with http://"),
+        ("  b/c:\n    url: http://b", "4: agents.b/c: a name is"),
+        ("limits:\n  lanes: 0", "5: limits.lanes: must be more than zero"),
+        ("limits:\n  lanes: -1", "5: limits.lanes: expected a whole number"),
+        ("listen:\n  grpc: 7410", "5: listen.grpc: expected an IP address and a port"),
+        ("zebra: 1", "4: zebra: unknown key; the keys here are agents, "),
+        ("---\nlimits: {}", "5: a second YAML document"),
+        ("\tb: 1", "4: not valid YAML"),
+    ];
+    for (more, expected) in cases {
+        let error = refused(format!("{ONE}{more}\n"));
+        assert!(error.starts_with(&format!("baton.yaml:{expected}")), "{more}: {error}");
+    }
+}
+
+#[test]
+fn errors_never_quote_a_value() {
+    let places = [
+        "agents: {a: {url: 'http://u:@@a:port'}}",
+        "agents: {a: {url: '@'}}",
+        "agents: {a: {url: 'http://a', headers: '@'}}",
+        "agents: {a: {url: 'http://a', headers: {authorization:Bearer hunter2-hunter2}}}",
+        "agents: {a: {url: 'http://a', headers: {authorization: \"@\\n\"}}}",
+        "agents: {a: {url: 'http://a', timeout: '@'}}",
+        "agents: {a: {url: 'http://a', headers: {k: '@}}}",
+        "limits: {depth: '@'}",
+        "journal: {valkey_url: '@'}",
+    ];
+    for place in places {
+        for secret in ["hunter2-hunter2", "${TOKEN}"] {
+            let error = refused(place.replacen('@', secret, 1));
+            assert!(!error.contains("hunter2"), "{error}");
+        }
+    }
+}
+
+#[test]
+fn variables_fill_values_and_cannot_add_keys() {
+    let config = loaded(format!(
+        "{ONE}    description: ${{YAML}} $${{TOKEN}} $5\n    timeout: ${{NOPE:-}}\n    headers: {{ n: 007 }}\n\
+         limits:\n  lanes: ${{THREE}}\n  timeout: ${{EMPTY:-9s}}\n"
+    ))
+    .unwrap();
+    let agent = &config.agents["a"];
+    assert_eq!(agent.description.as_deref(), Some("x\nlimits: {depth: 1} ${TOKEN} $5"));
+    assert_eq!((agent.timeout, agent.headers["n"].expose()), (None, "007"));
+    assert_eq!((config.limits.depth, config.limits.lanes, config.limits.timeout), (8, 3, Span::seconds(9)));
+}
+
+#[test]
+fn anchors_and_merges_share_settings() {
+    let config = loaded("agents:\n  a: &a {url: 'http://a', timeout: 5s}\n  b: {url: 'http://b', <<: *a}\n").unwrap();
+    let b = &config.agents["b"];
+    assert_eq!((b.url.as_str(), b.timeout), ("http://b/", Some(Span::seconds(5))));
+}
+
+#[test]
+fn explosive_and_deep_yaml_is_refused() {
+    let levels = (1..20).map(|n| format!("k{n}: &k{n} [{}]\n", format!("*k{}, ", n - 1).repeat(9)));
+    assert!(refused(format!("k0: &k0 x\n{}", levels.collect::<String>())).contains("aliases expand"));
+    assert!(refused(format!("{}x", "- ".repeat(100))).contains("nested too deeply"));
+}
+
+#[test]
+fn settings_built_in_code_meet_the_same_rules() {
+    let mut config = Config::default();
+    config.limits.fan_out = 0;
+    assert_eq!(config.validate().unwrap_err().to_string(), "limits.fan_out: must be more than zero");
+}
+
+#[tokio::test(start_paused = true)]
+async fn emptied_or_half_written_file_removes_no_agent() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("baton.yaml");
+    let write = |yaml: &str| std::fs::write(&path, yaml).unwrap();
+    write(&format!("{ONE}  b:\n    url: http://b\n"));
+    let mut changes = changes(&path);
+    for cut in ["", "agents:\n"] {
+        write(cut);
+        assert!(changes.next().await.unwrap().unwrap_err().to_string().contains("cut short"));
+    }
+    write(ONE);
+    assert!(tokio::time::timeout(Duration::from_secs(3), changes.next()).await.is_err());
+    write(&format!("{ONE}  b:\n    url: http://b\n  c:\n    url: http://c\n"));
+    assert_eq!(changes.next().await.unwrap().unwrap().agents.len(), 3);
+    write("agents: {}");
+    assert!(changes.next().await.unwrap().unwrap().agents.is_empty());
+}
