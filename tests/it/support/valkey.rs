@@ -1,0 +1,53 @@
+//! A real Valkey or Redis server.
+
+use std::net::SocketAddr;
+
+use tempfile::TempDir;
+
+use super::{ClosedPort, Process, command, installed};
+
+/// A server of the test's own, which keeps its data across `restart`.
+pub(crate) struct Valkey {
+    pub(crate) address: SocketAddr,
+    pub(crate) process: Process,
+    folder: TempDir,
+}
+
+impl Valkey {
+    pub(crate) async fn start() -> Valkey {
+        let folder = TempDir::new().unwrap();
+        // The server cannot pick a port itself, and another process may take a free one first.
+        for _ in 0..5 {
+            let address = ClosedPort::new().address;
+            if let Some(process) = serve(address, &folder).await {
+                return Valkey { address, process, folder };
+            }
+        }
+        panic!("Valkey found no free port");
+    }
+
+    pub(crate) fn url(&self) -> String {
+        format!("redis://{}", self.address)
+    }
+
+    pub(crate) fn kill(&mut self) {
+        self.process.kill();
+    }
+
+    /// Kills it if it still runs, and starts it again at the same address.
+    pub(crate) async fn restart(&mut self) {
+        self.kill();
+        self.process = serve(self.address, &self.folder).await.expect("Valkey's port was taken");
+    }
+}
+
+async fn serve(address: SocketAddr, folder: &TempDir) -> Option<Process> {
+    let mut server = command(installed("valkey"));
+    server.args(["--bind", "127.0.0.1", "--port", &address.port().to_string(), "--save", "", "--appendonly", "yes"]);
+    let mut process = Process::spawn(server.current_dir(folder));
+    let ready = |line: &str| {
+        let ready = line.contains("Ready to accept connections");
+        (ready || line.contains("Address already in use")).then_some(ready)
+    };
+    process.line("Valkey to start", ready).await.then_some(process)
+}
