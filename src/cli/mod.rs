@@ -1,6 +1,105 @@
-//! The command line.
+//! The command line. Each command is a file; `view` shows events.
+
+mod agents;
+mod artifacts;
+mod cancel;
+mod check;
+mod delegate;
+mod exit;
+mod follow;
+mod gateway;
+mod list;
+mod output;
+mod request;
+mod serve;
+mod settings;
+mod signals;
+mod view;
+mod watch;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use tokio::runtime::Builder;
+
+use exit::{Exit, Failure};
+
+/// Hands work to A2A agents, and streams back everything that they do.
+#[derive(Parser)]
+#[command(name = "baton", version, after_help = "New here? Run `baton demo`.")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+#[allow(clippy::large_enum_variant, reason = "there is one, for the life of the process")]
+enum Command {
+    /// Run the gateway
+    Serve(serve::Args),
+    /// Hand work to an agent, and show it as it happens
+    #[command(after_help = exit::HELP)]
+    Delegate(delegate::Args),
+    /// List a gateway's agents
+    Agents(agents::Args),
+    /// Replay a delegation, then follow it live
+    #[command(after_help = exit::HELP)]
+    Watch(watch::Args),
+    /// Stop a delegation and its children
+    Cancel(cancel::Args),
+    /// List delegations, newest first
+    List(list::Args),
+    /// Check a config, and explain what each agent offers or what is wrong with it
+    Check(check::Args),
+}
+
+impl Command {
+    async fn run(self) -> Result<Exit, Failure> {
+        match self {
+            Command::Serve(args) => serve::run(args).await,
+            Command::Delegate(args) => delegate::run(args).await,
+            Command::Agents(args) => agents::run(args).await,
+            Command::Watch(args) => watch::run(args).await,
+            Command::Cancel(args) => cancel::run(args).await,
+            Command::List(args) => list::run(args).await,
+            Command::Check(args) => check::run(args).await,
+        }
+    }
+
+    fn runtime(&self) -> Builder {
+        let workers = match self {
+            Command::Serve(args) if args.threads() == 1 => return Builder::new_current_thread(),
+            Command::Serve(args) => args.threads(),
+            // The main thread may block on a full pipe. Deadlines and signals go on working beside it.
+            _ => 1,
+        };
+        let mut builder = Builder::new_multi_thread();
+        builder.worker_threads(workers);
+        builder
+    }
+}
 
 /// Runs the command that the process was given.
-pub fn main() -> std::process::ExitCode {
-    todo!()
+pub fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    let ending = match command.runtime().enable_all().build() {
+        Ok(runtime) => {
+            let ending = runtime.block_on(command.run());
+            // Dropping the runtime would wait for a name lookup that hangs.
+            runtime.shutdown_background();
+            ending
+        }
+        Err(error) => Err(Failure::broken(format!("cannot start the runtime: {error}"))),
+    };
+    ExitCode::from(ending.unwrap_or_else(Failure::report) as u8)
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    #[test]
+    fn the_flags_are_consistent() {
+        super::Cli::command().debug_assert();
+    }
 }

@@ -1,0 +1,182 @@
+//! Follows a delegation's events to their end, and turns that end into an exit code.
+
+use std::path::PathBuf;
+use std::pin::pin;
+use std::time::Duration;
+
+use futures_util::{FutureExt, Stream, StreamExt};
+use tokio::time::{self, MissedTickBehavior};
+use tokio_util::sync::CancellationToken;
+
+use super::artifacts;
+use super::exit::{Exit, Failure};
+use super::gateway::Gateway;
+use super::output::{note, printable, shell_word};
+use super::view::{self, View};
+use crate::delegation::{Caller, Engine};
+use crate::error::Error;
+use crate::proto::delegation_service_client::DelegationServiceClient as Client;
+use crate::proto::{CancelDelegationRequest, Delegation, Event, GetDelegationRequest, Outcome, State};
+
+const FRAME: Duration = Duration::from_millis(80);
+/// After Ctrl-C, how long the cancel and the last events may take.
+const CANCEL_TIMEOUT: Duration = Duration::from_secs(10);
+/// The most events that are taken between two looks at the signals and the screen.
+const BATCH: usize = 256;
+
+#[derive(Default, clap::Args)]
+#[group(id = "show")]
+pub(super) struct Args {
+    /// Print every event as one line of JSON
+    #[arg(long)]
+    pub(super) json: bool,
+    /// Save the artifacts in this folder
+    #[arg(short = 'o', long, value_name = "DIR")]
+    save: Option<PathBuf>,
+}
+
+impl Args {
+    /// Finds out before any work is done that its results would have nowhere to go.
+    pub(super) fn prepare(&self) -> Result<(), Failure> {
+        let Some(folder) = &self.save else { return Ok(()) };
+        std::fs::create_dir_all(folder)
+            .map_err(|error| Failure::usage(format!("cannot create {}: {error}", folder.display())))
+    }
+}
+
+/// Who runs the delegation.
+#[derive(Clone, Copy)]
+pub(super) enum Source<'a> {
+    Engine(&'a Engine),
+    Gateway(&'a Gateway),
+}
+
+impl Source<'_> {
+    async fn get(self, id: String) -> Result<Delegation, Failure> {
+        match self {
+            Source::Engine(engine) => Ok(engine.get(&Caller::default(), &id).await?),
+            Source::Gateway(gateway) => gateway.call(Client::get_delegation, GetDelegationRequest { id }).await,
+        }
+    }
+
+    async fn cancel(self, id: String) -> Result<Delegation, Failure> {
+        match self {
+            Source::Engine(engine) => Ok(engine.cancel(&Caller::default(), &id).await?),
+            Source::Gateway(gateway) => gateway.call(Client::cancel_delegation, CancelDelegationRequest { id }).await,
+        }
+    }
+}
+
+/// What Ctrl-C does to the work.
+pub(super) enum Interrupt {
+    Cancels(CancellationToken),
+    Leaves(CancellationToken),
+}
+
+struct Follower {
+    view: Box<dyn View>,
+    id: String,
+    outcome: Option<Outcome>,
+}
+
+impl Follower {
+    /// Shows events until there are no more. No event is lost if the future is dropped.
+    async fn show(&mut self, events: &mut (impl Stream<Item = Result<Event, Failure>> + Unpin)) -> Result<(), Failure> {
+        let mut frames = time::interval(FRAME);
+        frames.set_missed_tick_behavior(MissedTickBehavior::Skip);
+        loop {
+            let mut next = tokio::select! {
+                event = events.next() => Some(event),
+                _ = frames.tick() => None,
+            };
+            let mut taken = 0;
+            while let Some(event) = next {
+                let Some(event) = event.transpose()? else { return Ok(()) };
+                self.view.event(&event).map_err(Failure::of_output)?;
+                if let Some(outcome) = event.outcome() {
+                    self.outcome = Some(outcome.clone());
+                }
+                self.id = event.delegation_id;
+                taken += 1;
+                next = if taken < BATCH { events.next().now_or_never() } else { None };
+            }
+            self.view.flush().map_err(Failure::of_output)?;
+            tokio::task::yield_now().await;
+        }
+    }
+}
+
+/// `id` is empty if only the events will tell it.
+pub(super) async fn run<E: Into<Failure>>(
+    events: impl Stream<Item = Result<Event, E>>,
+    source: Source<'_>,
+    id: String,
+    args: &Args,
+    interrupt: Interrupt,
+) -> Result<Exit, Failure> {
+    let mut events = pin!(events.map(|event| event.map_err(Into::into)));
+    let mut follower = Follower { view: view::for_stdout(args.json), id, outcome: None };
+    let (Interrupt::Cancels(stop) | Interrupt::Leaves(stop)) = &interrupt;
+    let ended = stop.run_until_cancelled(follower.show(&mut events)).await;
+    // With no id yet, dropping the events is the only way to cancel, and it does.
+    if ended.is_none() && matches!(interrupt, Interrupt::Cancels(_)) && !follower.id.is_empty() {
+        let both = futures_util::future::join(source.cancel(follower.id.clone()), follower.show(&mut events));
+        let _ = time::timeout(CANCEL_TIMEOUT, both).await;
+    }
+    let Follower { mut view, id, outcome } = follower;
+    let finished = view.finish().map_err(Failure::of_output);
+    let Some(ended) = ended else { return Ok(Exit::Interrupted) };
+    finished?;
+
+    let outcome = match (outcome, &ended) {
+        (Some(outcome), _) => Some(outcome),
+        // The watch began after the outcome.
+        (None, Ok(())) => source.get(id.clone()).await?.outcome,
+        (None, Err(_)) => None,
+    };
+    let Some(outcome) = outcome else { return ended.and(Err(Failure::broken("the events ended with no outcome"))) };
+    if outcome.skipped_events > 0 {
+        let count = outcome.skipped_events;
+        note(format_args!("warning: {count} of the agent's events could not be read, so the answer may have holes"));
+    }
+    match &args.save {
+        // An outcome in an event leaves the bytes of files out.
+        Some(folder) => artifacts::save(folder, &source.get(id).await?.outcome.unwrap_or_default().artifacts)?,
+        None if !args.json && !console::user_attended() => artifacts::mention(&outcome.artifacts),
+        None => {}
+    }
+    ended.and_then(|()| verdict(&outcome))
+}
+
+/// The exit code for an outcome. A question is put on standard error.
+pub(super) fn verdict(outcome: &Outcome) -> Result<Exit, Failure> {
+    if let Some(error) = Error::after(outcome) {
+        return Err(error.into());
+    }
+    let why = |what: &str| match outcome.error.as_ref().filter(|error| !error.message.is_empty()) {
+        Some(error) => format!("{what}: {}", error.message),
+        None => what.to_owned(),
+    };
+    match outcome.state() {
+        State::Completed => Ok(Exit::Success),
+        State::Canceled => Err(Failure::new(Exit::Canceled, why("the work was canceled"))),
+        State::Rejected => Err(Failure::new(Exit::Failed, why("the agent rejected the work"))),
+        state if state.is_question() => {
+            let (what, then) = match state {
+                State::AuthRequired => ("The agent waits for a sign-in:", "To go on"),
+                _ => ("The agent asks:", "To answer"),
+            };
+            note(format_args!(
+                "{} {}",
+                console::style(what).for_stderr().yellow().bold(),
+                printable(&outcome.question)
+            ));
+            let ids = [("--task", &outcome.task_id), ("--context", &outcome.context_id)];
+            let flags =
+                ids.iter().filter(|(_, id)| !id.is_empty()).map(|(flag, id)| format!(" {flag} {}", shell_word(id)));
+            note(format_args!("{then}, delegate again with{}", flags.collect::<String>()));
+            Ok(Exit::Question)
+        }
+        _ => Err(Failure::new(Exit::Failed, why("the agent failed"))),
+    }
+}

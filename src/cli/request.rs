@@ -1,0 +1,122 @@
+//! The flags that make up a request.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::de::IgnoredAny;
+
+use super::exit::Failure;
+use crate::proto::{DelegateRequest, Part, part::Content};
+
+/// The most that is read from one file or from standard input. The gateway's own limit is usually lower.
+const INPUT_LIMIT: u64 = 256 << 20;
+
+#[derive(clap::Args)]
+#[group(id = "request")]
+pub(super) struct Args {
+    /// What to ask; - reads it from standard input
+    #[arg(required_unless_present_any = ["file", "data"])]
+    text: Option<String>,
+    /// Attach a file; may be repeated
+    #[arg(short, long, value_name = "PATH")]
+    file: Vec<PathBuf>,
+    /// Attach structured data, as JSON or @PATH; may be repeated
+    #[arg(short, long, value_name = "JSON", value_parser = json)]
+    data: Vec<String>,
+    /// Metadata for the message, as a JSON object or @PATH
+    #[arg(long, value_name = "JSON", value_parser = json)]
+    metadata: Option<String>,
+    /// Go on with this conversation
+    #[arg(long, value_name = "ID")]
+    context: Option<String>,
+    /// Answer this task's question
+    #[arg(long, value_name = "ID")]
+    task: Option<String>,
+    /// The longest that the work may take, such as 90s or 2h
+    #[arg(short, long, value_name = "TIME", value_parser = timeout)]
+    timeout: Option<prost_types::Duration>,
+    /// Make a retry safe: repeating an id joins the first delegation
+    #[arg(long, value_name = "ID")]
+    request_id: Option<String>,
+}
+
+impl Args {
+    /// Reads the files, and standard input if asked. The request names no agent yet.
+    pub(super) fn read(self) -> Result<DelegateRequest, Failure> {
+        let text = match self.text.as_deref() {
+            Some("-") => String::from_utf8(read_all(Ok(io::stdin()), "standard input").map_err(Failure::usage)?)
+                .map_err(|_| Failure::usage("standard input is not UTF-8 text; attach bytes with --file"))?,
+            _ => self.text.unwrap_or_default(),
+        };
+        let files = self.file.iter().map(|path| file(path).map_err(Failure::usage));
+        Ok(DelegateRequest {
+            text,
+            parts: files.chain(self.data.into_iter().map(|json| Ok(Part::data(json)))).collect::<Result<_, _>>()?,
+            metadata: self.metadata.unwrap_or_default(),
+            context_id: self.context.unwrap_or_default(),
+            task_id: self.task.unwrap_or_default(),
+            timeout: self.timeout,
+            request_id: self.request_id.unwrap_or_default(),
+            ..Default::default()
+        })
+    }
+}
+
+fn read_all(source: io::Result<impl Read>, name: impl std::fmt::Display) -> Result<Vec<u8>, String> {
+    let mut bytes = Vec::new();
+    match source.and_then(|source| source.take(INPUT_LIMIT + 1).read_to_end(&mut bytes)) {
+        Ok(size) if size as u64 > INPUT_LIMIT => Err(format!("{name} is larger than {} MiB", INPUT_LIMIT >> 20)),
+        Ok(_) => Ok(bytes),
+        Err(error) => Err(format!("cannot read {name}: {error}")),
+    }
+}
+
+fn file(path: &Path) -> Result<Part, String> {
+    let bytes = read_all(File::open(path), path.display())?;
+    Ok(Part {
+        filename: path.file_name().unwrap_or_default().to_string_lossy().into_owned(),
+        media_type: media_type(path, &bytes).into(),
+        content: Some(Content::Raw(bytes.into())),
+        ..Part::default()
+    })
+}
+
+/// The types that models take as input. Any other file is plain text or plain bytes.
+fn media_type(path: &Path, bytes: &[u8]) -> &'static str {
+    match path.extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase().as_str() {
+        "csv" => "text/csv",
+        "gif" => "image/gif",
+        "htm" | "html" => "text/html",
+        "jpeg" | "jpg" => "image/jpeg",
+        "json" => "application/json",
+        "md" => "text/markdown",
+        "mp3" => "audio/mpeg",
+        "mp4" => "video/mp4",
+        "pdf" => "application/pdf",
+        "png" => "image/png",
+        "svg" => "image/svg+xml",
+        "wav" => "audio/wav",
+        "webp" => "image/webp",
+        "xml" => "application/xml",
+        "yaml" | "yml" => "application/yaml",
+        "zip" => "application/zip",
+        _ if str::from_utf8(bytes).is_ok() => "text/plain",
+        _ => "application/octet-stream",
+    }
+}
+
+fn json(flag: &str) -> Result<String, String> {
+    let text = match flag.strip_prefix('@') {
+        Some(path) => String::from_utf8(read_all(File::open(path), path)?).map_err(|_| "the file is not UTF-8")?,
+        None => flag.to_owned(),
+    };
+    serde_json::from_str::<IgnoredAny>(&text).map_err(|error| format!("not JSON: {error}"))?;
+    Ok(text.trim().to_owned())
+}
+
+fn timeout(flag: &str) -> Result<prost_types::Duration, &'static str> {
+    let time = humantime::parse_duration(flag).ok().filter(|time| *time > Duration::ZERO);
+    time.and_then(|time| time.try_into().ok()).ok_or("expected a time above zero with a unit, such as 90s or 2h")
+}
