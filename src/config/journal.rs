@@ -4,14 +4,41 @@ use std::path::PathBuf;
 
 use serde::Deserialize;
 
-use super::Secret;
+use super::{Secret, Size, Span};
 
 /// The journal's stores.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct JournalConfig {
     /// The folder of the SQLite store. The command line fills in the user's state folder.
     pub(crate) state_dir: Option<PathBuf>,
     /// A Valkey or Redis URL. If set, it takes the place of SQLite.
     pub(crate) valkey_url: Option<Secret>,
+    /// What every key and channel in Valkey begins with. Gateways with the same prefix are replicas of each other.
+    pub(crate) valkey_prefix: String,
+    /// How long a replica may be silent before another takes its work over.
+    pub(crate) valkey_lease: Span,
+    /// How long a delegation is kept after it has ended, in any store.
+    pub(crate) retention_age: Span,
+    /// The size of the SQLite or Valkey store above which ended delegations are removed, oldest first.
+    pub(crate) retention_size: Size,
+    /// The budget of the memory store.
+    pub(crate) memory_size: Size,
+    /// How many ended delegations the memory store keeps at most.
+    pub(crate) memory_delegations: usize,
+}
+
+impl Default for JournalConfig {
+    fn default() -> Self {
+        JournalConfig {
+            state_dir: None,
+            valkey_url: None,
+            valkey_prefix: "baton:".to_owned(),
+            valkey_lease: Span::seconds(10),
+            retention_age: Span::seconds(7 * 24 * 3600),
+            retention_size: Size::mebibytes(1024),
+            memory_size: Size::mebibytes(32),
+            memory_delegations: 10_000,
+        }
+    }
 }

@@ -1,5 +1,8 @@
 //! Where delegations and their events are kept: memory, SQLite and Valkey behind one interface.
 
+mod batch;
+mod listing;
+mod memory;
 mod record;
 mod store;
 
@@ -25,7 +28,7 @@ pub(crate) struct Journal {
 impl Journal {
     /// Fails only on settings that can never work. Files and connections are opened on first need, and a SQLite store
     /// that does not exist yet reads as empty. Must be called inside a runtime.
-    pub(crate) fn open(_config: &JournalConfig) -> Result<Journal> {
-        todo!()
+    pub(crate) fn open(config: &JournalConfig) -> Result<Journal> {
+        Ok(Journal { memory: memory::Memory::open(config), durable: None, replicas: None })
     }
 }

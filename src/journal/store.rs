@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 
 use super::{Position, Record};
-use crate::error::Result;
+use crate::error::{Error, Reason, Result};
 use crate::proto::{Event, State};
 
 /// Keeps delegations and their events.
@@ -104,4 +104,20 @@ pub(crate) trait Replicas: Send + Sync {
 pub(crate) struct Question {
     pub(crate) body: Bytes,
     pub(crate) answer: tokio::sync::oneshot::Sender<Bytes>,
+}
+
+pub(super) fn unknown(id: &str) -> Error {
+    Error::new(Reason::UnknownDelegation, format!("no delegation has the id {id:?}, or it is no longer kept"))
+}
+
+pub(super) fn past_the_end(id: &str, after: u64, last: u64) -> Error {
+    Error::new(Reason::EventsNotKept, format!("delegation {id:?} has no event {after}: its latest is {last}"))
+}
+
+pub(super) fn gap(id: &str, first: u64) -> Error {
+    Error::new(Reason::Internal, format!("event {first} of delegation {id:?} would leave a gap in the journal"))
+}
+
+pub(super) fn damaged(id: &str) -> Error {
+    Error::new(Reason::JournalUnavailable, format!("what the journal holds of delegation {id:?} is damaged"))
 }

@@ -1,0 +1,72 @@
+//! What a listing filters by, and what it shows.
+
+use super::{Filter, Record};
+use crate::proto::State;
+
+/// What records can be filtered by. The names are part of the stored formats.
+pub(super) const LABELS: [&str; 7] =
+    ["task_id", "served_task_id", "parent_id", "context_id", "state", "agent", "caller"];
+
+const SUMMARY_TEXT_BYTES: usize = 1024;
+
+impl Record {
+    /// Its value for each of [`LABELS`].
+    pub(super) fn labels(&self) -> [&str; 7] {
+        let it = &self.delegation;
+        let state = it.state().as_str_name();
+        [&it.task_id, &self.served_task_id, &it.parent_id, &it.context_id, state, &it.agent, &self.caller]
+    }
+
+    pub(super) fn into_summary(mut self) -> Record {
+        self.unsent = None;
+        self.earlier = None;
+        if let Some(request) = &mut self.delegation.request {
+            request.parts = Vec::new();
+            cut(&mut request.text);
+            // JSON that is cut is no longer JSON.
+            for json in [&mut request.metadata, &mut request.request_metadata] {
+                if json.len() > SUMMARY_TEXT_BYTES {
+                    *json = String::new();
+                }
+            }
+        }
+        if let Some(outcome) = &mut self.delegation.outcome {
+            outcome.artifacts = Vec::new();
+            cut(&mut outcome.text);
+            cut(&mut outcome.question);
+            if let Some(error) = &mut outcome.error {
+                cut(&mut error.message);
+            }
+        }
+        self
+    }
+}
+
+fn cut(text: &mut String) {
+    text.truncate(text.floor_char_boundary(SUMMARY_TEXT_BYTES));
+    text.shrink_to_fit();
+}
+
+impl Filter {
+    /// The value that it asks for in each of [`LABELS`].
+    pub(super) fn labels(&self) -> [Option<&str>; 7] {
+        fn set(text: &str) -> Option<&str> {
+            (!text.is_empty()).then_some(text)
+        }
+        let state = (self.state != 0).then(|| State::try_from(self.state).map_or("?", |state| state.as_str_name()));
+        [
+            set(&self.task_id),
+            set(&self.served_task_id),
+            set(&self.parent_id),
+            set(&self.context_id),
+            state,
+            set(&self.agent),
+            self.caller.as_deref(),
+        ]
+    }
+
+    /// The most records to return.
+    pub(super) fn most(&self) -> usize {
+        if self.limit == 0 { u32::MAX as usize } else { self.limit as usize }
+    }
+}

@@ -1,0 +1,72 @@
+//! One delegation in memory.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use prost::Message;
+use tokio::sync::Notify;
+use tokio::time::Instant;
+
+use super::log::{Chunk, Log};
+use crate::journal::{Position, Record};
+
+/// How long a reader that keeps up is given to fetch what it has not seen, even over the budget.
+pub(super) const GRACE: Duration = Duration::from_secs(3);
+
+/// What an entry and its places in the index take beside its record and events.
+const OVERHEAD_BYTES: usize = 1024;
+
+pub(super) struct Entry {
+    pub(super) position: Position,
+    pub(super) kept: Mutex<Kept>,
+    pub(super) changed: Notify,
+}
+
+#[derive(Default)]
+pub(super) struct Kept {
+    pub(super) log: Log,
+    pub(super) record: Bytes,
+    pub(super) labels: [Box<str>; 7],
+    pub(super) notes: BTreeMap<String, Bytes>,
+    pub(super) held: bool,
+    pub(super) ended_at: Option<Instant>,
+    /// It has left the index, and no longer counts against the budget.
+    pub(super) evicted: bool,
+    /// A reader waits for `changed`.
+    pub(super) awaited: bool,
+    /// The furthest that a reader has come, and when it was last there.
+    pub(super) reader: Option<(u64, Instant)>,
+}
+
+impl Kept {
+    pub(super) fn set_record(&mut self, record: &Record) {
+        self.record = record.encode_to_vec().into();
+        for (label, value) in self.labels.iter_mut().zip(record.labels()) {
+            if **label != *value {
+                *label = value.into();
+            }
+        }
+        if record.has_ended() {
+            self.log.seal();
+            self.ended_at = Some(Instant::now());
+            self.held = false;
+        }
+    }
+
+    pub(super) fn weight(&self) -> usize {
+        let notes: usize = self.notes.iter().map(|(key, value)| key.len() + value.len()).sum();
+        OVERHEAD_BYTES + self.record.len() + self.log.bytes() + notes
+    }
+
+    /// How far the reader has come, unless it has stalled or left.
+    pub(super) fn followed_to(&self, now: Instant) -> Option<u64> {
+        self.reader.filter(|(_, seen_at)| now < *seen_at + GRACE).map(|(after, _)| after)
+    }
+
+    /// Whether a reader that keeps up has yet to fetch this chunk.
+    pub(super) fn owes(&self, chunk: &Chunk, now: Instant) -> bool {
+        now < chunk.sealed_at + GRACE && self.followed_to(now).is_some_and(|after| after < chunk.last)
+    }
+}

@@ -1,0 +1,95 @@
+//! One delegation's events, encoded, in chunks that can be dropped from the front.
+
+use std::collections::VecDeque;
+use std::mem;
+
+use bytes::Bytes;
+use tokio::time::Instant;
+
+use crate::journal::batch::{self, PAGE_BYTES};
+use crate::proto::Event;
+
+/// The room of the open chunk. It is sealed a little short of this, so that the next token seldom outgrows it.
+const CHUNK_BYTES: usize = 4096;
+const SEAL_BYTES: usize = CHUNK_BYTES - 512;
+
+/// Sealed chunks, then an open one. A chunk never ends inside an append.
+#[derive(Default)]
+pub(super) struct Log {
+    sealed: VecDeque<Chunk>,
+    open: Vec<u8>,
+    /// The sequence before the first event that is kept.
+    dropped: u64,
+    last: u64,
+    bytes: usize,
+}
+
+pub(super) struct Chunk {
+    pub(super) last: u64,
+    pub(super) sealed_at: Instant,
+    encoded: Bytes,
+}
+
+impl Log {
+    pub(super) fn last(&self) -> u64 {
+        self.last
+    }
+
+    pub(super) fn dropped(&self) -> u64 {
+        self.dropped
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub(super) fn chunks(&self) -> impl Iterator<Item = &Chunk> {
+        self.sealed.iter()
+    }
+
+    pub(super) fn push(&mut self, events: &[Event]) {
+        // Most delegations are short, so only one that has filled a chunk gets a whole one in advance.
+        if self.open.is_empty() && !events.is_empty() {
+            self.open.reserve(if self.last == 0 { 512 } else { CHUNK_BYTES });
+        }
+        let before = self.open.len();
+        batch::encode(events, &mut self.open);
+        self.bytes += self.open.len() - before;
+        self.last += events.len() as u64;
+        if self.open.len() >= SEAL_BYTES {
+            self.seal();
+        }
+    }
+
+    pub(super) fn seal(&mut self) {
+        if !self.open.is_empty() {
+            let encoded = mem::take(&mut self.open).into_boxed_slice().into();
+            self.sealed.push_back(Chunk { last: self.last, sealed_at: Instant::now(), encoded });
+        }
+    }
+
+    pub(super) fn drop_oldest(&mut self) {
+        if let Some(chunk) = self.sealed.pop_front() {
+            self.dropped = chunk.last;
+            self.bytes -= chunk.encoded.len();
+        }
+    }
+
+    /// About a page of the encoded events after `after`, which lies between `dropped` and `last`.
+    pub(super) fn after(&self, after: u64) -> Vec<Bytes> {
+        let start = self.sealed.partition_point(|chunk| chunk.last <= after);
+        let before = start.checked_sub(1).and_then(|at| self.sealed.get(at)).map_or(self.dropped, |chunk| chunk.last);
+        let mut skip = after - before;
+        let (mut batches, mut bytes) = (Vec::new(), 0);
+        for Chunk { encoded, .. } in self.sealed.range(start..) {
+            let rest = encoded.slice(batch::offset(encoded, mem::take(&mut skip))..);
+            bytes += rest.len();
+            batches.push(rest);
+            if bytes >= PAGE_BYTES {
+                return batches;
+            }
+        }
+        batches.push(Bytes::copy_from_slice(&self.open[batch::offset(&self.open, skip)..]));
+        batches
+    }
+}
