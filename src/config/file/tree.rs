@@ -168,14 +168,15 @@ impl Reader<'_> {
     }
 
     fn syntax(&self, line: usize, cause: &str) -> Located {
-        let source = self.text.lines().nth(line.saturating_sub(1)).unwrap_or_default();
-        let hint = if source.trim_start_matches(' ').starts_with('\t') {
-            "; indent with spaces, not tabs"
-        } else if source.contains("${") {
-            "; inside { } or [ ], put \"${VAR}\" in quotes"
-        } else {
-            ""
-        };
+        let mut rest = (line..).zip(self.text.lines().skip(line.saturating_sub(1)));
+        // The parser blames a tab on the line where the value before it began.
+        if cause.contains("tab")
+            && let Some((line, _)) = rest.clone().find(|(_, source)| source.trim_start_matches(' ').starts_with('\t'))
+        {
+            return at_line(line, "not valid YAML: indent with spaces, not tabs");
+        }
+        let has_variable = rest.next().is_some_and(|(_, source)| source.contains("${"));
+        let hint = if has_variable { "; inside { } or [ ], put \"${VAR}\" in quotes" } else { "" };
         at_line(line, format!("not valid YAML: {cause}{hint}"))
     }
 }
