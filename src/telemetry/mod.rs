@@ -1,47 +1,37 @@
 //! Traces, metrics and logs. They are drawn from a delegation's events, and nothing else depends on them.
 
-use http::HeaderMap;
+mod content;
+mod context;
+#[cfg(feature = "server")]
+mod exporters;
+mod lanes;
+#[cfg(feature = "server")]
+mod logs;
+mod metrics;
+mod observer;
+#[cfg(feature = "server")]
+mod otlp;
+mod spans;
+
 use opentelemetry::trace::SpanContext;
 
+#[allow(unused_imports)]
+pub(crate) use self::context::{context_in, current_context, parse_traceparent};
+#[cfg(feature = "server")]
+#[allow(unused_imports)]
+pub(crate) use self::exporters::Exporters;
+use self::metrics::Metrics;
+pub(crate) use self::observer::Observer;
+use self::spans::Spans;
 use crate::config::TelemetryConfig;
-use crate::error::{Reason, Result};
-use crate::proto::{Event, Message};
-
-/// The trace context that came with a request.
-pub(crate) fn context_in(_headers: &HeaderMap) -> Option<SpanContext> {
-    todo!()
-}
-
-/// The context that a `traceparent` value names.
-pub(crate) fn parse_traceparent(_traceparent: &str) -> Option<SpanContext> {
-    todo!()
-}
-
-/// The context of the `tracing` span that the caller is in, for programs that use Baton as a library.
-pub(crate) fn current_context() -> Option<SpanContext> {
-    todo!()
-}
-
-/// The process's log and span exporters.
-#[cfg(feature = "server")]
-pub(crate) struct Exporters;
-
-#[cfg(feature = "server")]
-impl Exporters {
-    /// Sets up JSON logs on standard error if `logs`, and OTLP as the `OTEL_*` variables say. Must be called inside a
-    /// runtime.
-    pub(crate) fn install(_logs: bool) -> Result<Exporters> {
-        todo!()
-    }
-
-    /// Sends the spans that are still buffered, waiting a few seconds at most.
-    pub(crate) async fn flush(self) {
-        todo!()
-    }
-}
+use crate::error::Reason;
+use crate::proto::Message;
 
 /// One engine's tracer and metrics.
-pub(crate) struct Telemetry;
+pub(crate) struct Telemetry {
+    metrics: Metrics,
+    record_content: bool,
+}
 
 /// How a handoff begins.
 pub(crate) struct Beginning<'a> {
@@ -62,58 +52,38 @@ pub(crate) struct Beginning<'a> {
     pub(crate) message: &'a Message,
 }
 
-#[allow(unused_variables)]
 impl Telemetry {
     pub(crate) fn new(config: &TelemetryConfig) -> Telemetry {
-        todo!()
+        Telemetry { metrics: Metrics::new(), record_content: config.record_content }
     }
 
     pub(crate) fn begin(&self, beginning: Beginning<'_>) -> Observer {
-        todo!()
+        // The tracer is looked up each time, since a program may install its provider after making the engine.
+        let spans = Spans::global(self.record_content);
+        Observer::new(spans, self.metrics.agent(beginning.agent), beginning)
     }
 
     /// Counts a request that was turned away before it became a delegation. `agent` is empty unless it is configured.
     pub(crate) fn refused(&self, agent: &str, reason: Reason) {
-        todo!()
+        self.metrics.refused(agent, reason);
+    }
+
+    /// Counts a change of the config file that was applied, or refused.
+    pub(crate) fn reloaded(&self, ok: bool) {
+        self.metrics.reloaded(ok);
     }
 
     /// The metrics, in the OpenMetrics text format.
     pub(crate) fn render(&self) -> String {
-        todo!()
+        self.metrics.render()
     }
 }
 
-/// Turns one delegation's events into spans, metrics and one log line. Dropping it ends whatever is still open.
-pub(crate) struct Observer;
-
-#[allow(unused_variables)]
-impl Observer {
-    /// 32 hex digits, even when nothing is exported.
-    pub(crate) fn trace_id(&self) -> String {
-        todo!()
-    }
-
-    /// The context that the agent and nested delegations work under.
-    pub(crate) fn traceparent(&self) -> String {
-        todo!()
-    }
-
-    /// Adds `traceparent` and `tracestate` to a request for the agent.
-    pub(crate) fn inject(&self, headers: &mut HeaderMap) {
-        todo!()
-    }
-
-    pub(crate) fn observe(&mut self, events: &[Event]) {
-        todo!()
-    }
-
-    /// Notes that the agent's stream broke, and is being resumed.
-    pub(crate) fn resuming(&mut self) {
-        todo!()
-    }
-
-    /// Forgets a handoff that never began, such as a retry that joined an earlier one.
-    pub(crate) fn discard(self) {
-        todo!()
-    }
+/// The start of a text whose length an agent or a caller chose.
+fn cut(text: &str, bytes: usize) -> &str {
+    &text[..text.floor_char_boundary(bytes)]
 }
+
+#[cfg(test)]
+#[cfg(feature = "server")]
+mod tests;
