@@ -39,6 +39,12 @@ pub(crate) trait Transport: Send + Sync {
 
     /// Looks for the task that a message started, when its reply was lost. `None` proves nothing.
     async fn find(&self, call: &Call, outgoing: &Outgoing) -> Result<Option<Task>>;
+
+    /// Whether a task outlives its stream. If not, it can be neither resumed nor handed over, and dropping the stream
+    /// cancels it.
+    fn keeps_tasks(&self) -> bool {
+        true
+    }
 }
 
 /// What belongs to one delegation, and goes with each of its requests.

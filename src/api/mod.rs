@@ -1,27 +1,60 @@
 //! The doors. Each one only translates between its protocol and the engine.
 
+mod grpc;
+mod listener;
+mod probes;
+
 use std::net::SocketAddr;
 
+use axum::Router;
+use tokio_util::sync::CancellationToken;
+
+use self::listener::Listener;
 use crate::delegation::Engine;
 use crate::error::Result;
 
 /// A gateway that has bound its listeners.
-pub(crate) struct Server;
+pub(crate) struct Server {
+    engine: Engine,
+    grpc: Listener,
+    http: Listener,
+    health: grpc::Health,
+}
 
-#[allow(unused_variables)]
 impl Server {
     /// Binds the addresses in the engine's config.
     pub(crate) async fn bind(engine: Engine) -> Result<Server> {
-        todo!()
+        let listen = &engine.config().listen;
+        let health = grpc::Health::serving().await;
+        let grpc = Listener::bind("grpc", listen.grpc, grpc::routes(&engine, &health)?)?;
+        let http = Listener::bind("http", listen.http, http_routes(&engine))?;
+        tracing::info!(grpc = %grpc.address(), http = %http.address(), "listening");
+        Ok(Server { engine, grpc, http, health })
     }
+
     pub(crate) fn grpc_address(&self) -> SocketAddr {
-        todo!()
+        self.grpc.address()
     }
+
     pub(crate) fn http_address(&self) -> SocketAddr {
-        todo!()
+        self.http.address()
     }
-    /// Serves until `stop` resolves, then drains the engine and closes the connections.
+
+    /// Serves until `stop` resolves, then drains the engine and closes the connections. The listeners stay open while
+    /// it drains, since running work may still start sub-agents, and callers may still cancel.
     pub(crate) async fn run(self, stop: impl Future<Output = ()>) {
-        todo!()
+        let Server { engine, grpc, http, health } = self;
+        let drained = CancellationToken::new();
+        let drain = async {
+            stop.await;
+            tracing::info!("draining");
+            tokio::join!(engine.shutdown(engine.config().limits.drain_timeout.0), health.stop_serving());
+            drained.cancel();
+        };
+        tokio::join!(drain, grpc.serve(&drained), http.serve(&drained));
     }
+}
+
+fn http_routes(engine: &Engine) -> Router {
+    Router::new().merge(probes::routes(engine))
 }

@@ -1,110 +1,143 @@
 //! The engine: it runs delegations, and holds the rules for deadlines, cancelling, resuming and nesting.
+//!
+//! [`admit`] turns a request into a delegation and gives it a [`driver`], one task that owns it to its end. Everyone
+//! else reaches it through its [`handle`], and reads it through [`events`] or the journal.
 
+mod admit;
+mod agents;
+mod backoff;
+mod driver;
+mod events;
+mod handle;
+mod lookup;
+mod nesting;
 mod origin;
+mod outbox;
+mod ownership;
+mod replicas;
+mod request;
+mod takeover;
+mod token;
+mod watch;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use arc_swap::ArcSwap;
+use parking_lot::Mutex;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+pub(crate) use events::Events;
 pub(crate) use origin::{Caller, Options, Origin};
 
+use self::agents::Settings;
+use self::handle::{Handle, Stop};
 use crate::config::Config;
-use crate::error::Result;
-use crate::journal::{Filter, Record, Store};
-use crate::proto::*;
+use crate::error::{Error, Reason, Result};
+use crate::journal::Journal;
 use crate::telemetry::Telemetry;
 
-/// A delegation's events. After a broken handoff's last event comes its error.
-pub(crate) struct Events;
-
-impl Events {
-    pub(crate) fn delegation_id(&self) -> &str {
-        todo!()
-    }
-
-    /// Lets the work go on when this is dropped. Otherwise dropping an attached caller's events cancels it.
-    pub(crate) fn let_go(&mut self) {
-        todo!()
-    }
-}
-
-impl futures_util::Stream for Events {
-    type Item = Result<Event>;
-
-    fn poll_next(
-        self: std::pin::Pin<&mut Self>,
-        _: &mut std::task::Context<'_>,
-    ) -> std::task::Poll<Option<Self::Item>> {
-        todo!()
-    }
-}
+/// At shutdown, how long work that was stopped gets to cancel its remote tasks.
+const CLEANUP: Duration = Duration::from_secs(3);
 
 /// The engine behind every door. Clones share it.
 #[derive(Clone)]
-pub(crate) struct Engine;
+pub(crate) struct Engine(Arc<Shared>);
 
-#[allow(unused_variables)]
+struct Shared {
+    settings: ArcSwap<Settings>,
+    journal: Journal,
+    telemetry: Telemetry,
+    /// The delegations that this process drives.
+    running: Mutex<HashMap<String, Arc<Handle>>>,
+    /// Requests with the same request id take the same lock, and so are admitted one after the other.
+    turnstiles: [tokio::sync::Mutex<()>; 64],
+    /// Everything that shutdown waits for.
+    work: TaskTracker,
+    /// Shutdown has begun: only children of running work are admitted.
+    draining: CancellationToken,
+    /// Shutdown has ended: nothing more will be written.
+    closed: CancellationToken,
+}
+
 impl Engine {
     /// Must be called inside a runtime.
     pub(crate) fn new(config: Config) -> Result<Engine> {
-        todo!()
+        let engine = Engine(Arc::new(Shared {
+            journal: Journal::open(&config.journal)?,
+            telemetry: Telemetry::new(&config.telemetry),
+            settings: ArcSwap::from_pointee(Settings::new(config, None)?),
+            running: Mutex::default(),
+            turnstiles: std::array::from_fn(|_| tokio::sync::Mutex::default()),
+            work: TaskTracker::new(),
+            draining: CancellationToken::new(),
+            closed: CancellationToken::new(),
+        }));
+        if let Some(store) = &engine.0.journal.durable {
+            engine.0.work.spawn(engine.clone().take_over_orphans(store.clone()));
+        }
+        if let Some(replicas) = &engine.0.journal.replicas {
+            tokio::spawn(engine.clone().answer_replicas(replicas.clone()));
+        }
+        Ok(engine)
     }
+
     /// Applies new agents and limits to work that starts from now on. On an error nothing changes.
     pub(crate) fn reconfigure(&self, config: Config) -> Result<()> {
-        todo!()
+        let settings = Settings::new(config, Some(&self.0.settings.load()))?;
+        self.0.settings.store(Arc::new(settings));
+        Ok(())
     }
+
     /// The settings in force.
     pub(crate) fn config(&self) -> Arc<Config> {
-        todo!()
+        self.0.settings.load().config.clone()
     }
+
     pub(crate) fn telemetry(&self) -> &Telemetry {
-        todo!()
+        &self.0.telemetry
     }
-    /// Waits for the outcome. Dropping the future cancels attached work.
-    pub(crate) async fn delegate(&self, origin: Origin, request: DelegateRequest) -> Result<Delegation> {
-        todo!()
-    }
-    pub(crate) async fn stream(&self, origin: Origin, request: DelegateRequest) -> Result<Events> {
-        todo!()
-    }
-    pub(crate) async fn start(&self, origin: Origin, request: DelegateRequest) -> Result<Delegation> {
-        todo!()
-    }
-    pub(crate) async fn get(&self, caller: &Caller, id: &str) -> Result<Delegation> {
-        todo!()
-    }
-    pub(crate) async fn list(
-        &self,
-        caller: &Caller,
-        request: ListDelegationsRequest,
-    ) -> Result<ListDelegationsResponse> {
-        todo!()
-    }
-    /// Summaries of the matching records in every store, newest first.
-    pub(crate) async fn records(&self, filter: Filter) -> Result<Vec<Record>> {
-        todo!()
-    }
-    /// One of the caller's records, whole, and the store that has it.
-    pub(crate) async fn find(&self, caller: &Caller, id: &str) -> Result<(Record, Arc<dyn Store>)> {
-        todo!()
-    }
-    pub(crate) async fn cancel(&self, caller: &Caller, id: &str) -> Result<Delegation> {
-        todo!()
-    }
-    pub(crate) async fn watch(&self, caller: &Caller, id: &str, after_sequence: u64) -> Result<Events> {
-        todo!()
-    }
-    pub(crate) async fn list_agents(&self, caller: &Caller, request: ListAgentsRequest) -> Result<ListAgentsResponse> {
-        todo!()
-    }
-    pub(crate) async fn agent(&self, caller: &Caller, name: &str) -> Result<Agent> {
-        todo!()
-    }
+
     /// Whether new work is taken.
     pub(crate) fn is_ready(&self) -> bool {
-        todo!()
+        !self.0.draining.is_cancelled()
     }
-    /// Gives attached work `grace` to finish and stops what is left, with its remote tasks. Detached work is handed over.
+
+    /// Gives attached work `grace` to finish, and stops what is left, with its remote tasks. Detached work is handed
+    /// over to the next process.
     pub(crate) async fn shutdown(&self, grace: Duration) {
-        todo!()
+        self.0.draining.cancel();
+        self.0.work.close();
+        self.0.running.lock().values().for_each(|handle| handle.drain());
+        if timeout(grace, self.0.work.wait()).await.is_err() {
+            self.0.running.lock().values().for_each(|handle| handle.stop(Stop::Shutdown));
+            let _ = timeout(CLEANUP, self.0.work.wait()).await;
+        }
+        self.0.closed.cancel();
     }
+
+    fn handle(&self, id: &str) -> Option<Arc<Handle>> {
+        self.0.running.lock().get(id).cloned()
+    }
+
+    fn register(&self, handle: &Arc<Handle>) {
+        self.0.running.lock().insert(handle.id.clone(), handle.clone());
+        if !self.is_ready() {
+            handle.drain();
+        }
+    }
+
+    fn unregister(&self, handle: &Arc<Handle>) {
+        let mut running = self.0.running.lock();
+        if running.get(&handle.id).is_some_and(|registered| Arc::ptr_eq(registered, handle)) {
+            running.remove(&handle.id);
+        }
+    }
+}
+
+fn shutting_down() -> Error {
+    Error::new(Reason::ShuttingDown, "the gateway is shutting down; try again")
 }

@@ -37,8 +37,8 @@ pub(crate) struct Telemetry {
 pub(crate) struct Beginning<'a> {
     pub(crate) delegation_id: &'a str,
     pub(crate) agent: &'a str,
-    /// The agent's configured URL.
-    pub(crate) url: &'a url::Url,
+    /// The agent's URL, if the config still has it.
+    pub(crate) url: Option<&'a url::Url>,
     /// The caller's configured name. Empty for callers with no identity.
     pub(crate) caller: &'a str,
     /// The agent of the parent delegation. Empty if there is none.

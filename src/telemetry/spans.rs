@@ -49,8 +49,14 @@ impl Spans {
 
     pub(super) fn handoff(&self, beginning: &Beginning<'_>) -> BoxedSpan {
         let server = [
-            KeyValue::new("server.address", beginning.url.host_str().unwrap_or_default().to_owned()),
-            KeyValue::new("server.port", i64::from(beginning.url.port_or_known_default().unwrap_or_default())),
+            KeyValue::new(
+                "server.address",
+                beginning.url.and_then(|url| url.host_str()).unwrap_or_default().to_owned(),
+            ),
+            KeyValue::new(
+                "server.port",
+                beginning.url.and_then(|url| url.port_or_known_default()).map_or(0, i64::from),
+            ),
         ];
         let mut span = self.agent(beginning.agent, SpanKind::Client, beginning.context.as_ref(), &server);
         if span.is_recording() {

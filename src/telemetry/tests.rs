@@ -29,7 +29,7 @@ fn begin(telemetry: &Telemetry, text: &str) -> Observer {
     telemetry.begin(Beginning {
         delegation_id: "d",
         agent: "a",
-        url: &"http://user:password@a:3000".parse().unwrap(),
+        url: Some(&"http://user:password@a:3000".parse().unwrap()),
         caller: "",
         parent_agent: "",
         context: None,

@@ -1,0 +1,74 @@
+//! The gRPC door.
+
+mod agent;
+mod delegation;
+mod origin;
+
+use axum::Router;
+use tonic::server::NamedService;
+use tonic::service::Routes;
+use tonic_health::ServingStatus;
+use tonic_health::pb::health_server::HealthServer;
+use tonic_health::server::{HealthReporter, HealthService};
+use tonic_reflection::server::Builder;
+
+pub(super) use origin::{caller_of, split};
+
+use crate::delegation::Engine;
+use crate::error::{Error, Reason, Result};
+use crate::proto::agent_service_server::AgentServiceServer;
+use crate::proto::delegation_service_server::DelegationServiceServer;
+
+/// What `grpc.health.v1` answers for. The empty name stands for the whole server.
+const SERVICES: &[&str] = &["", DelegationServiceServer::<Door>::NAME, AgentServiceServer::<Door>::NAME];
+
+/// Implements every `baton.v1` service.
+struct Door {
+    engine: Engine,
+}
+
+/// Gives a generated server the settings that all share.
+macro_rules! service {
+    ($server:expr, $engine:expr) => {
+        $server
+            .accept_compressed(tonic::codec::CompressionEncoding::Gzip)
+            .max_decoding_message_size($engine.config().limits.request_size.0)
+    };
+}
+
+pub(super) fn routes(engine: &Engine, health: &Health) -> Result<Router> {
+    let door = || Door { engine: engine.clone() };
+    let reflection = || {
+        Builder::configure()
+            .register_encoded_file_descriptor_set(crate::proto::DESCRIPTORS)
+            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+    };
+    let unreadable = |error| Error::new(Reason::Internal, format!("the built-in descriptors are damaged: {error}"));
+    let routes = Routes::new(service!(DelegationServiceServer::new(door()), engine))
+        .add_service(service!(AgentServiceServer::new(door()), engine))
+        .add_service(HealthServer::new(HealthService::from_health_reporter(health.0.clone())))
+        .add_service(reflection().build_v1().map_err(unreadable)?)
+        .add_service(reflection().build_v1alpha().map_err(unreadable)?);
+    Ok(routes.into_axum_router())
+}
+
+/// The state that `grpc.health.v1` reports.
+pub(super) struct Health(HealthReporter);
+
+impl Health {
+    pub(super) async fn serving() -> Health {
+        let health = Health(HealthReporter::new());
+        health.set(ServingStatus::Serving).await;
+        health
+    }
+
+    pub(super) async fn stop_serving(&self) {
+        self.set(ServingStatus::NotServing).await;
+    }
+
+    async fn set(&self, status: ServingStatus) {
+        for service in SERVICES {
+            self.0.set_service_status(service, status).await;
+        }
+    }
+}

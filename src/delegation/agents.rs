@@ -1,0 +1,109 @@
+//! The configured agents.
+
+use std::collections::BTreeMap;
+use std::ops::Bound;
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+
+use super::request::page_size;
+use super::{Caller, Engine};
+use crate::a2a::{self, Transport};
+use crate::config::{AgentConfig, Config, Limits};
+use crate::error::{Error, Reason, Result};
+use crate::proto::{self, ListAgentsRequest, ListAgentsResponse};
+use crate::timeline::Conventions;
+
+/// How many names an error about an unknown agent lists.
+const NAMES_LISTED: usize = 20;
+
+/// One config, and the agents built from it. A delegation keeps the agent that it started with.
+pub(super) struct Settings {
+    pub(super) config: Arc<Config>,
+    agents: BTreeMap<String, Arc<Agent>>,
+}
+
+/// What all delegations to one agent share.
+pub(super) struct Agent {
+    pub(super) name: String,
+    pub(super) config: AgentConfig,
+    pub(super) transport: Arc<dyn Transport>,
+    pub(super) conventions: Arc<Conventions>,
+}
+
+impl Settings {
+    /// An agent that is the same in `previous` keeps its connections, its card and its tokens.
+    pub(super) fn new(config: Config, previous: Option<&Settings>) -> Result<Settings> {
+        let previous = previous.filter(|previous| previous.config.limits == config.limits);
+        let mut agents = BTreeMap::new();
+        for (name, wanted) in &config.agents {
+            let agent = match previous.and_then(|previous| previous.agents.get(name)) {
+                Some(kept) if kept.config == *wanted => kept.clone(),
+                _ => Arc::new(Agent::new(name, wanted, &config.limits).map_err(|error| error.of_agent(name))?),
+            };
+            agents.insert(name.clone(), agent);
+        }
+        Ok(Settings { config: Arc::new(config), agents })
+    }
+
+    pub(super) fn agent(&self, caller: &Caller, name: &str) -> Result<&Arc<Agent>> {
+        match self.agents.get(name) {
+            Some(agent) if caller.may_use(name) => Ok(agent),
+            Some(_) => {
+                let message = format!("caller {:?} may not use it; add it to the caller's `agents`", caller.name);
+                Err(Error::new(Reason::PermissionDenied, message).of_agent(name))
+            }
+            None if name.is_empty() => {
+                Err(Error::new(Reason::InvalidRequest, format!("`agent` is required; {}", self.known_to(caller))))
+            }
+            None => {
+                let message = format!("no agent is named {name:.100?}; {}", self.known_to(caller));
+                Err(Error::new(Reason::UnknownAgent, message))
+            }
+        }
+    }
+
+    fn known_to(&self, caller: &Caller) -> String {
+        let names: Vec<_> = self.agents.keys().map(String::as_str).filter(|name| caller.may_use(name)).collect();
+        match names.split_at_checked(NAMES_LISTED) {
+            _ if names.is_empty() => "no agents are configured".into(),
+            Some((first, rest @ [_, ..])) => format!("known agents: {}, and {} more", first.join(", "), rest.len()),
+            _ => format!("known agents: {}", names.join(", ")),
+        }
+    }
+}
+
+impl Agent {
+    fn new(name: &str, config: &AgentConfig, limits: &Limits) -> Result<Agent> {
+        Ok(Agent {
+            name: name.to_owned(),
+            config: config.clone(),
+            transport: a2a::transport(config, limits)?,
+            conventions: Arc::new(Conventions::new(config)?),
+        })
+    }
+
+    async fn describe(&self) -> proto::Agent {
+        let found = self.transport.describe().await;
+        let description = self.config.description.clone().unwrap_or(found.description);
+        proto::Agent { name: self.name.clone(), description, ..found }
+    }
+}
+
+impl Engine {
+    pub(crate) async fn agent(&self, caller: &Caller, name: &str) -> Result<proto::Agent> {
+        let agent = self.0.settings.load().agent(caller, name)?.clone();
+        Ok(agent.describe().await)
+    }
+
+    pub(crate) async fn list_agents(&self, caller: &Caller, request: ListAgentsRequest) -> Result<ListAgentsResponse> {
+        let size = page_size(request.page_size, 100)?;
+        let settings = self.0.settings.load_full();
+        let after = settings.agents.range::<str, _>((Bound::Excluded(request.page_token.as_str()), Bound::Unbounded));
+        let mut usable = after.map(|(_, agent)| agent).filter(|agent| caller.may_use(&agent.name));
+        let page: Vec<_> = usable.by_ref().take(size).collect();
+        let next_page_token = usable.next().and(page.last()).map(|last| last.name.clone()).unwrap_or_default();
+        let agents = join_all(page.into_iter().map(|agent| agent.describe())).await;
+        Ok(ListAgentsResponse { agents, next_page_token })
+    }
+}

@@ -1,0 +1,125 @@
+//! The short queue between a driver and one reader. While it is full, the driver stops reading from the agent.
+
+use std::collections::VecDeque;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+
+use futures_util::Stream;
+use parking_lot::Mutex;
+
+use crate::error::{Error, Result};
+use crate::proto::Event;
+
+/// How many batches may wait. With two, a reader that keeps up never has to wake the driver.
+const BATCHES: usize = 2;
+
+#[derive(Default)]
+struct Queue {
+    batches: VecDeque<Result<Vec<Event>>>,
+    /// One of the two ends has gone.
+    closed: bool,
+    reader: Option<Waker>,
+    driver: Option<Waker>,
+}
+
+/// The driver's end.
+pub(super) struct Outbox(Arc<Mutex<Queue>>);
+
+/// The reader's end.
+pub(super) struct Reader(Arc<Mutex<Queue>>);
+
+pub(super) fn outbox() -> (Outbox, Reader) {
+    let queue = Arc::<Mutex<Queue>>::default();
+    (Outbox(queue.clone()), Reader(queue))
+}
+
+impl Outbox {
+    /// Never waits, so that a stalled reader cannot hold up an ending.
+    pub(super) fn push(&self, batch: Result<Vec<Event>, Error>) {
+        let mut queue = self.0.lock();
+        if !queue.closed {
+            queue.batches.push_back(batch);
+            let reader = queue.reader.take();
+            drop(queue);
+            reader.into_iter().for_each(Waker::wake);
+        }
+    }
+
+    pub(super) fn poll_room(&self, context: &mut Context<'_>) -> Poll<()> {
+        let mut queue = self.0.lock();
+        if queue.batches.len() < BATCHES {
+            return Poll::Ready(());
+        }
+        queue.driver = Some(context.waker().clone());
+        Poll::Pending
+    }
+}
+
+impl Drop for Outbox {
+    fn drop(&mut self) {
+        let mut queue = self.0.lock();
+        queue.closed = true;
+        queue.reader.take().into_iter().for_each(Waker::wake);
+    }
+}
+
+impl Stream for Reader {
+    type Item = Result<Vec<Event>>;
+
+    fn poll_next(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        let mut queue = self.0.lock();
+        let batch = queue.batches.pop_front();
+        if batch.is_none() && !queue.closed {
+            queue.reader = Some(context.waker().clone());
+            return Poll::Pending;
+        }
+        queue.driver.take().into_iter().for_each(Waker::wake);
+        Poll::Ready(batch)
+    }
+}
+
+impl Drop for Reader {
+    fn drop(&mut self) {
+        let mut queue = self.0.lock();
+        queue.closed = true;
+        queue.batches.clear();
+        queue.driver.take().into_iter().for_each(Waker::wake);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::{FutureExt, StreamExt};
+
+    use super::*;
+
+    fn has_room(outbox: &Outbox) -> bool {
+        outbox.poll_room(&mut Context::from_waker(Waker::noop())).is_ready()
+    }
+
+    fn batch(sequence: u64) -> Result<Vec<Event>> {
+        Ok(vec![Event { sequence, ..Event::default() }])
+    }
+
+    #[test]
+    fn a_full_outbox_has_room_again_once_it_is_read_or_abandoned() {
+        let (outbox, mut reader) = outbox();
+        (1..=2).for_each(|sequence| outbox.push(batch(sequence)));
+        assert!(!has_room(&outbox));
+        assert_eq!(reader.next().now_or_never(), Some(Some(batch(1))));
+        assert!(has_room(&outbox));
+        outbox.push(batch(3));
+        drop(reader);
+        (4..=6).for_each(|sequence| outbox.push(batch(sequence)));
+        assert!(has_room(&outbox));
+    }
+
+    #[test]
+    fn what_was_pushed_is_read_after_the_driver_has_gone() {
+        let (outbox, reader) = outbox();
+        (1..=3).for_each(|sequence| outbox.push(batch(sequence)));
+        drop(outbox);
+        assert_eq!(reader.collect::<Vec<_>>().now_or_never(), Some(vec![batch(1), batch(2), batch(3)]));
+    }
+}

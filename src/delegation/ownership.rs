@@ -1,0 +1,43 @@
+//! A caller goes on only with its own tasks and conversations. To the agent, all callers are the gateway.
+
+use super::{Caller, Engine};
+use crate::error::{Error, Reason, Result};
+use crate::journal::Filter;
+use crate::proto::DelegateRequest;
+
+/// How many tasks a known caller's message may refer to. Each one costs a look in the journal.
+const REFERENCES: usize = 32;
+
+impl Engine {
+    /// A task must be on record as the caller's. A conversation must only not be another's, since a caller may name a
+    /// new one itself.
+    pub(super) async fn check_ownership(&self, caller: &Caller, request: &DelegateRequest) -> Result<()> {
+        if caller.name.is_empty() {
+            return Ok(());
+        }
+        if request.reference_task_ids.len() > REFERENCES {
+            return Err(Error::new(Reason::InvalidRequest, format!("more than {REFERENCES} `reference_task_ids`")));
+        }
+        let own = Filter { caller: Some(caller.name.clone()), limit: 1, ..Filter::default() };
+        for task_id in request.reference_task_ids.iter().chain([&request.task_id]).filter(|id| !id.is_empty()) {
+            let agent = if *task_id == request.task_id { request.agent.clone() } else { String::new() };
+            if !self.any(Filter { agent, task_id: task_id.clone(), ..own.clone() }).await? {
+                let message =
+                    format!("task {task_id:.100?} is not among your delegations that the journal still holds");
+                return Err(Error::new(Reason::TaskNotFound, message).of_agent(&request.agent));
+            }
+        }
+        if !request.context_id.is_empty() {
+            let own = Filter { agent: request.agent.clone(), context_id: request.context_id.clone(), ..own };
+            if !self.any(own.clone()).await? && self.any(Filter { caller: None, ..own }).await? {
+                let message = format!("conversation {:.100?} belongs to another caller", request.context_id);
+                return Err(Error::new(Reason::PermissionDenied, message).of_agent(&request.agent));
+            }
+        }
+        Ok(())
+    }
+
+    async fn any(&self, filter: Filter) -> Result<bool> {
+        Ok(!self.0.journal.memory.list(&filter).await?.is_empty() || !self.records(filter).await?.is_empty())
+    }
+}
