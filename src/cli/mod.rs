@@ -5,6 +5,7 @@ mod artifacts;
 mod cancel;
 mod check;
 mod delegate;
+mod demo;
 mod exit;
 mod follow;
 mod gateway;
@@ -35,6 +36,8 @@ struct Cli {
 #[derive(Subcommand)]
 #[allow(clippy::large_enum_variant, reason = "there is one, for the life of the process")]
 enum Command {
+    /// Watch scripted agents work through a gateway, with no set-up
+    Demo(demo::Args),
     /// Run the gateway
     Serve(serve::Args),
     /// Hand work to an agent, and show it as it happens
@@ -56,6 +59,7 @@ enum Command {
 impl Command {
     async fn run(self) -> Result<Exit, Failure> {
         match self {
+            Command::Demo(args) => demo::run(args).await,
             Command::Serve(args) => serve::run(args).await,
             Command::Delegate(args) => delegate::run(args).await,
             Command::Agents(args) => agents::run(args).await,

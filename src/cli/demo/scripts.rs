@@ -1,0 +1,156 @@
+//! The demo's agents. They look into one made-up incident, whatever they are asked.
+
+use futures_util::future::BoxFuture;
+use serde_json::json;
+
+use super::scene::Scene;
+use crate::a2a::wire::Dialect;
+
+/// What the first agent is asked when the demo starts.
+pub(super) const OPENING: &str = "Why is checkout slow this morning?";
+
+/// How a turn ends: done, with a question, or failed.
+type Ending = Result<Option<&'static str>, String>;
+
+pub(super) struct Script {
+    pub(super) name: &'static str,
+    pub(super) dialect: Dialect,
+    pub(super) about: &'static str,
+    pub(super) skill: &'static str,
+    pub(super) example: &'static str,
+    pub(super) play: for<'a> fn(&'a Scene) -> BoxFuture<'a, Ending>,
+}
+
+pub(super) static ALL: [Script; 6] = [
+    Script {
+        name: "supervisor",
+        dialect: Dialect::V1_0,
+        about: "Looks into an incident by delegating to the others.",
+        skill: "Investigate an incident",
+        example: OPENING,
+        play: |scene| Box::pin(supervisor(scene)),
+    },
+    Script {
+        name: "metrics",
+        dialect: Dialect::V1_0,
+        about: "Reads latency and saturation.",
+        skill: "Query metrics",
+        example: "When did checkout's latency change?",
+        play: |scene| Box::pin(metrics(scene)),
+    },
+    Script {
+        name: "logs",
+        dialect: Dialect::V0_3,
+        about: "Searches logs and traces.",
+        skill: "Search logs",
+        example: "What do slow checkout requests have in common?",
+        play: |scene| Box::pin(logs(scene)),
+    },
+    Script {
+        name: "deploys",
+        dialect: Dialect::V0_3,
+        about: "Knows what was released, and when.",
+        skill: "Review releases",
+        example: "What was released this morning?",
+        play: |scene| Box::pin(deploys(scene)),
+    },
+    Script {
+        name: "postmortem",
+        dialect: Dialect::V1_0,
+        about: "Drafts a postmortem, and takes its time.",
+        skill: "Draft a postmortem",
+        example: "Draft a postmortem for the checkout slowdown.",
+        play: |scene| Box::pin(postmortem(scene)),
+    },
+    Script {
+        name: "rollback",
+        dialect: Dialect::V0_3,
+        about: "Asks a question before it rolls a release back.",
+        skill: "Roll back a release",
+        example: "Roll back checkout",
+        play: |scene| Box::pin(rollback(scene)),
+    },
+];
+
+const LATENCY: &str = "\
+time,p50_ms,p99_ms,pool_in_use
+09:00,62,180,11
+09:10,64,185,12
+09:20,710,2400,50
+09:30,730,2410,50
+";
+
+async fn supervisor(scene: &Scene) -> Ending {
+    scene.think("Three places to look, and none depends on another. I will ask in parallel.").await;
+    let ask = async |delay, agent, text| {
+        scene.pause(delay).await;
+        scene.delegate(agent, text).await
+    };
+    let (metrics, logs, deploys) = tokio::try_join!(
+        ask(0, "metrics", "When did checkout's latency change?"),
+        ask(150, "logs", "What do slow checkout requests have in common?"),
+        ask(300, "deploys", "What was released this morning?"),
+    )?;
+    scene.delegate_in_background("postmortem", "Draft a postmortem for the checkout slowdown.").await?;
+    let answer = format!(
+        "## Release v2.14.0 slowed checkout down\n\n\
+         - **Metrics:** {metrics}\n- **Logs:** {logs}\n- **Deploys:** {deploys}\n\n\
+         Roll back to `v2.13.2`. A postmortem is being drafted in the background."
+    );
+    scene.answer(&answer).await;
+    scene.attach("latency.csv", "text/csv", LATENCY).await;
+    Ok(None)
+}
+
+async fn metrics(scene: &Scene) -> Ending {
+    scene.think("Find when it began, then see what ran out at that moment.").await;
+    let latency = json!({ "before_ms": 180, "after_ms": 2400, "changed_at": "09:14" });
+    scene.tool("query_range", json!({ "metric": "checkout_p99" }), 700, Ok(latency)).await;
+    scene
+        .tool("query_range", json!({ "metric": "db_pool_in_use" }), 550, Ok(json!({ "in_use": 50, "size": 50 })))
+        .await;
+    scene.answer("p99 rose from 180 ms to 2.4 s at 09:14; the pool is full.").await;
+    Ok(None)
+}
+
+async fn logs(scene: &Scene) -> Ending {
+    scene.think("Slow requests should have something in common.").await;
+    scene.tool("search_logs", json!({ "since": "7d" }), 600, Err("too many results; narrow the range")).await;
+    scene.think("Too wide. The last hour will do.").await;
+    let found = json!({ "matches": 1284, "top_query": "SELECT * FROM prices WHERE sku = $1" });
+    scene.tool("search_logs", json!({ "since": "1h", "slower_than": "1s" }), 900, Ok(found)).await;
+    scene.answer("Each slow request makes one `prices` query per cart item.").await;
+    Ok(None)
+}
+
+async fn deploys(scene: &Scene) -> Ending {
+    scene.think("Check what changed before the slowdown.").await;
+    let releases = json!([{ "version": "v2.14.0", "at": "09:12" }, { "version": "v2.13.2", "at": "yesterday" }]);
+    scene.tool("list_releases", json!({ "service": "checkout" }), 450, Ok(releases)).await;
+    let diff = json!({ "removed": "prices.batch_get(skus)", "added": "prices.get(sku)" });
+    scene.tool("diff", json!({ "from": "v2.13.2", "to": "v2.14.0" }), 650, Ok(diff)).await;
+    scene.answer("`v2.14.0` went out at 09:12, and dropped the batched lookup.").await;
+    Ok(None)
+}
+
+async fn postmortem(scene: &Scene) -> Ending {
+    scene.think("Nobody is waiting for this, so there is time to get the order of events right.").await;
+    scene.tool("build_timeline", json!({ "from": "09:00", "to": "09:30" }), 2200, Ok(json!({ "events": 14 }))).await;
+    scene.tool("save_draft", json!({ "title": "Checkout slowdown" }), 1200, Ok(json!({ "id": "PM-231" }))).await;
+    scene.answer("Draft **PM-231** is ready, with a timeline and three follow-ups.").await;
+    Ok(None)
+}
+
+async fn rollback(scene: &Scene) -> Ending {
+    let Some(reply) = scene.reply() else {
+        let regions = json!({ "eu-west": "v2.14.0", "us-east": "v2.14.0" });
+        scene.tool("list_regions", json!({ "service": "checkout" }), 400, Ok(regions)).await;
+        return Ok(Some("Which region should go back to v2.13.2: eu-west or us-east?"));
+    };
+    let Some(region) = ["eu-west", "us-east"].into_iter().find(|region| reply.to_lowercase().contains(region)) else {
+        return Ok(Some("I am scripted, and only know eu-west and us-east. Which of them?"));
+    };
+    scene.tool("roll_back", json!({ "region": region, "to": "v2.13.2" }), 1200, Ok(json!({ "pods": 12 }))).await;
+    scene.answer(&format!("Checkout in **{region}** is back on `v2.13.2`. (Scripted: nothing was changed.)")).await;
+    Ok(None)
+}
