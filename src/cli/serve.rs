@@ -72,6 +72,7 @@ pub(super) async fn run(args: Args) -> Result<Exit, Failure> {
 async fn reload(mut changes: impl Stream<Item = Result<Config>> + Unpin, args: Args, engine: Engine) {
     while let Some(file) = changes.next().await {
         let applied = file.and_then(|file| args.over(file)).and_then(|config| engine.reconfigure(config));
+        engine.telemetry().reloaded(applied.is_ok());
         match applied {
             Ok(()) => tracing::info!(agents = engine.config().agents.len(), "config reloaded"),
             Err(error) => tracing::error!(%error, "config refused; the previous one stays in force"),

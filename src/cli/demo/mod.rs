@@ -157,3 +157,12 @@ impl Drop for Scratch {
         let _ = self.0.as_ref().map(fs::remove_dir_all);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_busy_port_gives_way_to_a_free_one() {
+        let busy = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        assert_eq!(super::if_free(busy.local_addr().unwrap()).port(), 0);
+    }
+}
