@@ -3,14 +3,10 @@
 use super::{Filter, Record};
 use crate::proto::State;
 
-/// What records can be filtered by. The names are part of the stored formats.
-pub(super) const LABELS: [&str; 7] =
-    ["task_id", "served_task_id", "parent_id", "context_id", "state", "agent", "caller"];
-
 const SUMMARY_TEXT_BYTES: usize = 1024;
 
 impl Record {
-    /// Its value for each of [`LABELS`].
+    /// What it can be filtered by, the most selective first.
     pub(super) fn labels(&self) -> [&str; 7] {
         let it = &self.delegation;
         let state = it.state().as_str_name();
@@ -48,7 +44,7 @@ fn cut(text: &mut String) {
 }
 
 impl Filter {
-    /// The value that it asks for in each of [`LABELS`].
+    /// The value that it asks for in each of [`Record::labels`].
     pub(super) fn labels(&self) -> [Option<&str>; 7] {
         fn set(text: &str) -> Option<&str> {
             (!text.is_empty()).then_some(text)

@@ -1,10 +1,19 @@
 //! Where delegations and their events are kept: memory, SQLite and Valkey behind one interface.
 
 mod batch;
+#[cfg(any(feature = "sqlite", feature = "valkey"))]
+mod durable;
 mod listing;
 mod memory;
 mod record;
+#[cfg(feature = "sqlite")]
+mod sqlite;
 mod store;
+#[cfg(test)]
+#[cfg(all(feature = "sqlite", feature = "valkey"))]
+mod tests;
+#[cfg(feature = "valkey")]
+mod valkey;
 
 use std::sync::Arc;
 
@@ -29,6 +38,22 @@ impl Journal {
     /// Fails only on settings that can never work. Files and connections are opened on first need, and a SQLite store
     /// that does not exist yet reads as empty. Must be called inside a runtime.
     pub(crate) fn open(config: &JournalConfig) -> Result<Journal> {
-        Ok(Journal { memory: memory::Memory::open(config), durable: None, replicas: None })
+        let journal = Journal { memory: memory::Memory::open(config), durable: None, replicas: None };
+        match (&config.valkey_url, &config.state_dir) {
+            (None, None) => Ok(journal),
+            #[cfg(feature = "valkey")]
+            (Some(url), _) => {
+                let (store, replicas) = valkey::open(url, config)?;
+                Ok(Journal { durable: Some(store), replicas: Some(replicas), ..journal })
+            }
+            #[cfg(feature = "sqlite")]
+            (None, Some(folder)) => Ok(Journal { durable: Some(sqlite::Sqlite::open(folder, config)), ..journal }),
+            #[cfg(not(all(feature = "sqlite", feature = "valkey")))]
+            (url, _) => {
+                let (key, feature) = if url.is_some() { ("valkey_url", "valkey") } else { ("state_dir", "sqlite") };
+                let message = format!("journal.{key} needs a build of Baton with the `{feature}` feature");
+                Err(crate::Error::new(crate::Reason::InvalidConfig, message))
+            }
+        }
     }
 }

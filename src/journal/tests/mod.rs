@@ -1,0 +1,106 @@
+//! One suite for all three stores, then what is particular to each.
+
+mod memory;
+mod sqlite;
+mod suite;
+mod valkey;
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::time::Duration;
+
+use prost_types::Timestamp;
+
+use super::{Appended, Filter, Journal, Record, Store};
+use crate::config::JournalConfig;
+use crate::error::{Reason, Result};
+use crate::proto::{Delegation, Event, Outcome, State};
+
+/// It only turns a hang into a failure.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+fn running(id: &str) -> Record {
+    let create_time = Some(Timestamp { seconds: 1_700_000_000, nanos: 0 });
+    let delegation = Delegation {
+        id: id.into(),
+        agent: "planner".into(),
+        state: State::Working.into(),
+        create_time,
+        ..Delegation::default()
+    };
+    Record { delegation, ..Record::default() }
+}
+
+fn ended(id: &str, answer: &str) -> Record {
+    let mut record = running(id);
+    record.delegation.set_state(State::Completed);
+    record.delegation.end_time = record.delegation.create_time;
+    record.delegation.outcome = Some(Outcome { text: answer.into(), ..Outcome::default() });
+    record
+}
+
+fn events(sequences: RangeInclusive<u64>) -> Vec<Event> {
+    sequences.map(|sequence| Event { sequence, lane_id: format!("lane {sequence}"), ..Event::default() }).collect()
+}
+
+fn large(sequence: u64, bytes: usize) -> [Event; 1] {
+    [Event { sequence, lane_id: "x".repeat(bytes), ..Event::default() }]
+}
+
+fn durable(config: &JournalConfig) -> Arc<dyn Store> {
+    Journal::open(config).unwrap().durable.unwrap()
+}
+
+async fn begin(store: &dyn Store, id: &str) {
+    assert_eq!(store.create(&running(id), &events(1..=1)).await, Ok(None));
+}
+
+async fn add(store: &dyn Store, id: &str, events: &[Event], record: Option<&Record>) {
+    assert_eq!(store.append(id, events, record).await, Ok(Appended::Done));
+}
+
+/// Reads as a watcher does, to the end.
+async fn follow(store: &dyn Store, id: &str, after: u64) -> Vec<Event> {
+    let mut seen = Vec::new();
+    loop {
+        let page = tokio::time::timeout(PATIENCE, store.read(id, after + seen.len() as u64, true)).await;
+        let page = page.unwrap().unwrap();
+        assert!(page.ended || !page.events.is_empty(), "a waiting read came back empty");
+        seen.extend(page.events);
+        if page.ended {
+            return seen;
+        }
+    }
+}
+
+async fn listed(store: &dyn Store, filter: Filter) -> Vec<String> {
+    store.list(&filter).await.unwrap().into_iter().map(|record| record.delegation.id).collect()
+}
+
+async fn eventually<T>(mut look: impl AsyncFnMut() -> Option<T>) -> T {
+    let looking = async {
+        loop {
+            match look().await {
+                Some(value) => return value,
+                None => tokio::time::sleep(Duration::from_millis(20)).await,
+            }
+        }
+    };
+    tokio::time::timeout(PATIENCE, looking).await.expect("gave up waiting")
+}
+
+async fn next_claim(store: &dyn Store) -> Vec<Record> {
+    eventually(async || store.claim().await.ok().filter(|claimed| !claimed.is_empty())).await
+}
+
+async fn until_removed(store: &dyn Store, id: &str) {
+    eventually(async || store.get(id).await.unwrap().is_none().then_some(())).await;
+}
+
+/// Checks that the store is unavailable, and says why.
+#[track_caller]
+fn assert_refused<T: std::fmt::Debug>(result: Result<T>, why: &str) {
+    let error = result.unwrap_err();
+    assert_eq!(error.reason(), Reason::JournalUnavailable);
+    assert!(error.to_string().contains(why), "{error}");
+}

@@ -1,0 +1,223 @@
+use std::process::{Child, Command, Stdio};
+use std::sync::LazyLock;
+
+use bytes::Bytes;
+use futures_util::future::join_all;
+use redis::FromRedisValue;
+use tempfile::TempDir;
+
+use super::*;
+use crate::config::{Secret, Span};
+
+static PROGRAM: LazyLock<String> = LazyLock::new(|| {
+    let install = concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/install.py");
+    let output = Command::new("python3").args([install, "valkey"]).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap().trim_end().to_owned()
+});
+
+/// A real server on a socket of its own. It is killed when its shell's input closes, even if the tests are killed.
+pub(super) struct Server {
+    shell: Child,
+    folder: TempDir,
+}
+
+impl Server {
+    pub(super) async fn start() -> Server {
+        let folder = TempDir::new().unwrap();
+        let script = r#""$0" --port 0 --unixsocket socket --save '' >/dev/null & read _; kill -KILL $!; wait"#;
+        let mut shell = Command::new("sh");
+        shell.args(["-c", script, &PROGRAM]).current_dir(&folder).stdin(Stdio::piped()).stderr(Stdio::null());
+        let server = Server { shell: shell.spawn().unwrap(), folder };
+        eventually(async || server.client().get_connection().ok()).await;
+        server
+    }
+
+    fn url(&self) -> String {
+        format!("redis+unix://{}/socket", self.folder.path().display())
+    }
+
+    fn client(&self) -> redis::Client {
+        redis::Client::open(self.url()).unwrap()
+    }
+
+    pub(super) fn config(&self) -> JournalConfig {
+        let valkey_url = Some(Secret::new(self.url()));
+        JournalConfig { valkey_url, valkey_lease: Span::seconds(3600), ..JournalConfig::default() }
+    }
+
+    fn command<T: FromRedisValue>(&self, line: &str) -> T {
+        let words: Vec<_> = line.split(' ').collect();
+        redis::Cmd::new().arg(words).query(&mut self.client().get_connection().unwrap()).unwrap()
+    }
+
+    /// Ends the lease of every replica that holds work, as if it had been frozen, and of no other.
+    fn lapse(&self) {
+        self.command::<()>("ZADD baton:replicas inf bystander");
+        for held in self.command::<Vec<String>>("KEYS baton:held:*") {
+            self.command::<()>(&format!("ZADD baton:replicas 1 {}", held.trim_start_matches("baton:held:")));
+        }
+    }
+
+    async fn until_subscribed(&self, replicas: usize) {
+        let subscribed = || self.command::<(String, usize)>("PUBSUB NUMSUB baton:0:questions").1;
+        eventually(async || (subscribed() == replicas).then_some(())).await;
+    }
+
+    /// Takes over what the other replicas hold.
+    async fn take_over(&self, heir: &dyn Store) -> Vec<Record> {
+        eventually(async || {
+            self.lapse();
+            Some(heir.claim().await.unwrap()).filter(|claimed| !claimed.is_empty())
+        })
+        .await
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        let _ = self.shell.wait();
+    }
+}
+
+#[tokio::test]
+async fn a_dead_replicas_work_is_taken_over() {
+    let server = Server::start().await;
+    let first = durable(&JournalConfig { valkey_lease: Span(Duration::from_millis(200)), ..server.config() });
+    let second = durable(&server.config());
+    begin(&*first, "a").await;
+    drop(first);
+    assert_eq!(next_claim(&*second).await, [running("a")]);
+    add(&*second, "a", &events(2..=2), None).await;
+}
+
+#[tokio::test]
+async fn a_live_replica_keeps_its_work_until_it_lets_go() {
+    let server = Server::start().await;
+    let (first, second) = (durable(&server.config()), durable(&server.config()));
+    begin(&*first, "a").await;
+    assert_eq!(second.claim().await, Ok(vec![]));
+    assert_eq!(second.append("a", &events(2..=2), None).await, Ok(Appended::Fenced));
+    first.release("a").await;
+    assert_eq!(second.claim().await, Ok(vec![running("a")]));
+    assert_eq!(first.claim().await, Ok(vec![]));
+}
+
+#[tokio::test]
+async fn a_stale_owner_cannot_write_even_if_the_work_comes_back_to_its_replica() {
+    let server = Server::start().await;
+    let (first, second) = (durable(&server.config()), durable(&server.config()));
+    begin(&*first, "a").await;
+    assert_eq!(server.take_over(&*second).await, [running("a")]);
+    add(&*second, "a", &events(2..=2), None).await;
+    second.release("a").await;
+
+    assert_eq!(first.claim().await, Ok(vec![]), "its earlier run has not stopped yet");
+    assert_eq!(first.append("a", &large(2, 1), Some(&ended("a", "stale"))).await, Ok(Appended::Fenced));
+    assert_eq!(first.claim().await, Ok(vec![running("a")]));
+    assert_eq!(first.read("a", 0, false).await.unwrap().events, events(1..=2));
+}
+
+#[tokio::test]
+async fn an_outage_of_the_server_moves_no_work() {
+    let server = Server::start().await;
+    let (first, second) = (durable(&server.config()), durable(&server.config()));
+    begin(&*first, "a").await;
+    begin(&*second, "b").await;
+    let replicas = server.command::<Vec<String>>("ZRANGE baton:replicas 0 -1");
+    server.command::<()>(&format!("ZADD baton:replicas 1 {}", replicas.join(" 1 ")));
+    assert_eq!(second.claim().await, Ok(vec![]));
+    add(&*first, "a", &events(2..=2), None).await;
+}
+
+#[tokio::test]
+async fn watchers_share_two_connections_and_outlast_their_loss() {
+    let server = Server::start().await;
+    let (writer, reader) = (durable(&server.config()), durable(&server.config()));
+    begin(&*writer, "a").await;
+    let (seen, ()) = tokio::join!(join_all((0..200).map(|_| follow(&*reader, "a", 0))), async {
+        eventually(async || server.command::<bool>("EXISTS baton:watchers:a").then_some(())).await;
+        server.until_subscribed(2).await;
+        assert!(server.command::<String>("CLIENT LIST").lines().count() <= 6);
+        for line in ["CLIENT KILL TYPE pubsub", "CLIENT KILL TYPE normal", "SCRIPT FLUSH"] {
+            server.command::<()>(line);
+        }
+        add(&*writer, "a", &events(2..=3), Some(&ended("a", ""))).await;
+    });
+    assert!(seen.iter().all(|seen| *seen == events(1..=3)));
+}
+
+#[tokio::test]
+async fn a_question_reaches_every_other_replica_of_the_same_prefix() {
+    let server = Server::start().await;
+    let journals = ["baton:", "baton:", "baton:", "other:"]
+        .map(|prefix| Journal::open(&JournalConfig { valkey_prefix: prefix.into(), ..server.config() }).unwrap());
+    for (number, journal) in journals.iter().enumerate() {
+        let replicas = journal.replicas.clone().unwrap();
+        tokio::spawn(async move {
+            loop {
+                let question = replicas.next_question().await;
+                if number != 2 {
+                    let _ = question.answer.send([&question.body[..], &[b'0' + number as u8]].concat().into());
+                }
+            }
+        });
+    }
+    let asker = journals[0].replicas.as_ref().unwrap();
+    for _ in 0..2 {
+        server.until_subscribed(3).await;
+        let answers = eventually(async || asker.ask("who? ".into()).await.ok().filter(|it| !it.is_empty())).await;
+        assert_eq!(answers, [Bytes::from("who? 1")]);
+        server.command::<()>("CLIENT KILL TYPE pubsub");
+    }
+    begin(journals[0].durable.as_deref().unwrap(), "a").await;
+    assert_eq!(journals[3].durable.as_ref().unwrap().get("a").await, Ok(None));
+}
+
+#[tokio::test]
+async fn a_server_that_cannot_be_written_says_why_and_loses_nothing() {
+    let server = Server::start().await;
+    let store = &*durable(&server.config());
+    for (fault, cure, why) in [
+        ("SET baton:format 2", "SET baton:format 1", "has format 2, written by a newer Baton"),
+        ("CONFIG SET maxmemory 1", "CONFIG SET maxmemory 0", "is full"),
+        ("CONFIG SET min-replicas-to-write 1", "CONFIG SET min-replicas-to-write 0", "replicas"),
+    ] {
+        begin(store, why).await;
+        server.command::<()>(fault);
+        assert_refused(store.append(why, &events(2..=2), Some(&ended(why, ""))).await, why);
+        store.release(why).await;
+        server.command::<()>(cure);
+        assert_eq!(store.claim().await, Ok(vec![running(why)]));
+        assert_eq!(store.read(why, 0, false).await.unwrap().events, events(1..=1));
+    }
+}
+
+#[tokio::test]
+async fn errors_never_show_the_password() {
+    let server = Server::start().await;
+    server.command::<()>("CONFIG SET requirepass right");
+    let with = |url: String| JournalConfig { valkey_url: Some(Secret::new(url)), ..server.config() };
+    for (url, why) in [("?pass=hunter2", "refuses the user or password"), ("-missing?pass=hunter2", "is unreachable")] {
+        let result = durable(&with(server.url() + url)).get("a").await;
+        assert!(!format!("{result:?}").contains("hunter2"));
+        assert_refused(result, why);
+    }
+    let error = Journal::open(&with("redis://:hunter2@[".into())).err().unwrap();
+    assert_eq!((error.reason(), error.to_string().contains("hunter2")), (Reason::InvalidConfig, false));
+    assert_eq!(durable(&with(server.url() + "?pass=right")).get("a").await, Ok(None));
+}
+
+#[tokio::test]
+async fn removed_work_leaves_no_key_behind() {
+    let server = Server::start().await;
+    let store = &*durable(&JournalConfig { retention_age: Span(Duration::ZERO), ..server.config() });
+    begin(store, "a").await;
+    store.set_note("a", "k", Some("v".into())).await.unwrap();
+    add(store, "a", &events(2..=2), Some(&ended("a", "done"))).await;
+    until_removed(store, "a").await;
+    let mut keys = server.command::<Vec<String>>("KEYS *");
+    keys.sort();
+    assert_eq!(keys, ["baton:bytes", "baton:format", "baton:replicas"]);
+    assert_eq!(server.command::<i64>("GET baton:bytes"), 0);
+}

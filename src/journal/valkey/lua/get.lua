@@ -1,0 +1,1 @@
+return call('HGET', prefix .. 'record:' .. args[1], 'record')

@@ -1,0 +1,1 @@
+return call('HGETALL', prefix .. 'notes:' .. args[1])

@@ -1,0 +1,26 @@
+-- Returns the last sequence, whether it has ended, and a page of batches. If there is nothing to read yet, `channel`
+-- is told of the next append.
+local id, after, room, channel = args[1], tonumber(args[2]), tonumber(args[3]), args[4]
+local last, ended = unpack(call('HMGET', prefix .. 'record:' .. id, 'last', 'ended'))
+if not last then
+  return false
+end
+local batches = {}
+while after < tonumber(last) and room > 0 do
+  local entries = call('XRANGE', prefix .. 'events:' .. id, string.format('%d-0', after + 1), '+', 'COUNT', 16)
+  if #entries == 0 then
+    break
+  end
+  for _, entry in ipairs(entries) do
+    if room > 0 then
+      table.insert(batches, entry[2][2])
+      room = room - #entry[2][2]
+      after = tonumber(string.match(entry[1], '%d+'))
+    end
+  end
+end
+if channel and #batches == 0 and ended ~= '1' then
+  -- A server that is full refuses this, and must still be readable.
+  redis.pcall('SADD', prefix .. 'watchers:' .. id, channel)
+end
+return { tonumber(last), tonumber(ended), batches }

@@ -1,0 +1,11 @@
+-- Returns whether the delegation exists.
+local id, name, value = unpack(args)
+if call('EXISTS', prefix .. 'record:' .. id) == 0 then
+  return 0
+end
+if value then
+  call('HSET', prefix .. 'notes:' .. id, name, value)
+else
+  call('HDEL', prefix .. 'notes:' .. id, name)
+end
+return 1
