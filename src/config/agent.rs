@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use url::Url;
 
-use super::{Secret, Span};
+use super::{ConventionsConfig, Secret, Span};
 
 /// One agent. It needs nothing but `url`.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -25,6 +25,9 @@ pub(crate) struct AgentConfig {
     pub(crate) forward_headers: Vec<String>,
     /// Replaces the card's description.
     pub(crate) description: Option<String>,
+    /// How the agent reports tool calls, thinking and sub-agents, where the built-in shapes do not fit.
+    #[serde(default)]
+    pub(crate) conventions: ConventionsConfig,
 }
 
 impl AgentConfig {
@@ -37,6 +40,7 @@ impl AgentConfig {
             headers: BTreeMap::new(),
             forward_headers: Vec::new(),
             description: None,
+            conventions: ConventionsConfig::default(),
         }
     }
 }

@@ -6,6 +6,7 @@
 
 mod agent;
 mod check;
+mod conventions;
 #[cfg(feature = "server")]
 mod file;
 mod journal;
@@ -21,7 +22,7 @@ use serde::Deserialize;
 #[cfg(feature = "server")]
 #[allow(unused_imports)]
 pub(crate) use self::file::{changes, load};
-pub(crate) use self::{agent::*, journal::*, limits::*, listen::*, telemetry::*, values::*};
+pub(crate) use self::{agent::*, conventions::*, journal::*, limits::*, listen::*, telemetry::*, values::*};
 
 /// Everything that can be configured. Every section has defaults.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]

@@ -2,23 +2,40 @@
 //!
 //! The timeline is a pure state machine, with no I/O and no clock of its own.
 
+mod calls;
+mod children;
+mod conventions;
+mod earlier;
+mod lanes;
+mod notice;
+mod object;
+mod outcome;
+mod output;
+mod replay;
+mod seen;
+mod signals;
+mod snapshot;
+mod text;
+mod update;
+mod usage;
+
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use prost_types::Timestamp;
 
-use crate::config::{AgentConfig, Limits};
-use crate::error::{Error, Result};
-use crate::proto::{Event, Handoff, Lane, Message, Outcome, State, Task, Update};
-
-/// How one agent's tool activity is recognised.
-#[derive(Debug, Default)]
-pub(crate) struct Conventions;
-
-impl Conventions {
-    pub(crate) fn new(_agent: &AgentConfig) -> Result<Self> {
-        Ok(Conventions)
-    }
-}
+use self::calls::Calls;
+use self::children::Progress;
+pub(crate) use self::conventions::Conventions;
+use self::earlier::Earlier;
+use self::lanes::Lanes;
+use self::outcome::Verdict;
+use self::output::Output;
+use self::seen::Seen;
+use self::usage::Meter;
+use crate::config::{Limits, Size};
+use crate::error::Error;
+use crate::proto::{self, Event, Handoff, Lane, Message, Outcome, State, Task, Update, event::Kind};
 
 /// What a timeline starts from.
 pub(crate) struct Turn<'a> {
@@ -89,75 +106,188 @@ pub(crate) enum Need {
 }
 
 /// One delegation's story so far.
-pub(crate) struct Timeline;
+///
+/// All of it can be rebuilt from the turn, the earlier task and the events, apart from the count of skipped events. An
+/// input that gives no event must therefore change nothing else.
+pub(crate) struct Timeline {
+    delegation_id: String,
+    agent: String,
+    conventions: Arc<Conventions>,
+    answer_size: Size,
+    /// The id and print of the caller's message, to know it when the agent echoes it.
+    request_id: String,
+    request_print: u64,
+    is_follow_up: bool,
+    earlier: Earlier,
 
-#[allow(unused_variables)]
+    sequence: u64,
+    skipped: u32,
+    task_id: String,
+    context_id: String,
+    /// A follow-up turn has had its opening snapshot.
+    has_opened: bool,
+    /// The agent has spoken of this turn as a task.
+    has_task: bool,
+    /// The agent has sent a message outside any status.
+    has_message: bool,
+    is_working: bool,
+    seen: Seen,
+    /// The lane and print of the agent's latest message.
+    last_speaker: Option<(usize, u64)>,
+    usage: Meter,
+    calls: Calls,
+
+    lanes: Lanes,
+    /// The lanes that the update being read has ended.
+    settling: Vec<(usize, State)>,
+    /// The lane of each sub-agent's artifact.
+    artifact_lanes: HashMap<String, usize>,
+    /// The children with a lane still open, by their own lane.
+    children: BTreeMap<usize, Progress>,
+
+    verdict: Option<Verdict>,
+    outcome: Option<Box<Outcome>>,
+}
+
 impl Timeline {
     pub(crate) fn new(turn: Turn<'_>) -> Self {
-        todo!()
+        Timeline {
+            delegation_id: turn.delegation_id.into(),
+            agent: turn.agent.into(),
+            conventions: turn.conventions,
+            answer_size: turn.limits.answer_size,
+            request_id: turn.message.message_id.clone(),
+            request_print: seen::print("", &turn.message.parts),
+            is_follow_up: !turn.message.task_id.is_empty(),
+            earlier: Earlier::default(),
+            sequence: 0,
+            skipped: 0,
+            task_id: turn.message.task_id.clone(),
+            context_id: turn.message.context_id.clone(),
+            has_opened: false,
+            has_task: false,
+            has_message: false,
+            is_working: false,
+            seen: Seen::default(),
+            last_speaker: None,
+            usage: Meter::default(),
+            calls: Calls::default(),
+            lanes: Lanes::new(turn.limits.lanes),
+            settling: Vec::new(),
+            artifact_lanes: HashMap::new(),
+            children: BTreeMap::new(),
+            verdict: None,
+            outcome: None,
+        }
     }
 
     /// Takes one input, and appends the events that it gives, numbered and stamped with `now`.
     pub(crate) fn step(&mut self, input: Input, now: Timestamp, events: &mut Vec<Event>) {
-        todo!()
-    }
-
-    /// Takes back events that an earlier timeline gave. Each call holds the whole output of one or more steps, in order
-    /// from the first. Afterwards this timeline goes on as that one would have.
-    pub(crate) fn replay(&mut self, events: Vec<Event>) {
-        todo!()
+        let need = self.need();
+        if need == Need::Nothing {
+            return;
+        }
+        let first = events.len();
+        let out = &mut Output::new(events);
+        let has_fetched = need == Need::Fetch && matches!(input, Input::Fetched(_) | Input::Update(Update::Task(_)));
+        match input {
+            Input::Handoff(handoff) => out.announce("", Kind::Handoff(handoff)),
+            Input::Earlier(task) => self.earlier = Earlier::of(&task),
+            Input::Update(update) => self.take_update(update, out),
+            Input::Malformed => self.skipped = self.skipped.saturating_add(1),
+            Input::StreamEnded { clean } => self.end_stream(clean, out),
+            Input::Fetched(Some(task)) => self.take_update(Update::Task(task), out),
+            Input::Fetched(None) => {}
+            Input::Broken(error) => self.stop(State::Failed, proto::Error::from(&error), out),
+            Input::Canceled(why) => {
+                self.stop(
+                    State::Canceled,
+                    proto::Error { code: 0, reason: "CANCELED".into(), message: why.into() },
+                    out,
+                );
+            }
+            Input::ChildJoined(child) => self.join(child, out),
+            Input::ChildEvent(event) => self.take_child_event(event, out),
+            Input::ChildEnded(id) => {
+                if let Some(child) = self.lanes.find(&id) {
+                    self.cut_off(child, State::Failed, out);
+                }
+            }
+        }
+        self.conclude(has_fetched, out);
+        for event in &mut events[first..] {
+            self.sequence += 1;
+            event.delegation_id.clone_from(&self.delegation_id);
+            (event.sequence, event.time) = (self.sequence, Some(now));
+        }
     }
 
     /// Malformed events leave no event behind, so after a replay their count is put back with this.
     pub(crate) fn restore_skipped(&mut self, count: u32) {
-        todo!()
+        self.skipped = count;
     }
 
     pub(crate) fn skipped(&self) -> u32 {
-        todo!()
+        self.skipped
     }
 
     pub(crate) fn need(&self) -> Need {
-        todo!()
+        match (&self.outcome, &self.verdict) {
+            (None, None) if self.has_message && !self.has_task => Need::EndOfStream,
+            (None, None) => Need::Task,
+            (None, Some(_)) => Need::Fetch,
+            _ if self.lanes.any_open_on_stream() => Need::Lanes,
+            _ if self.lanes.any_open() => Need::Children,
+            _ => Need::Nothing,
+        }
     }
 
     /// Submitted, working, or the outcome's state.
     pub(crate) fn state(&self) -> State {
-        todo!()
+        match &self.outcome {
+            Some(outcome) => outcome.state(),
+            None if self.is_working => State::Working,
+            None => State::Submitted,
+        }
     }
 
     /// Whether the agent itself has ended the turn, so that there is no task to cancel.
     pub(crate) fn agent_has_settled(&self) -> bool {
-        todo!()
+        self.verdict.is_some()
     }
 
     /// Empty until known.
     pub(crate) fn task_id(&self) -> &str {
-        todo!()
+        &self.task_id
     }
 
     /// Empty until known.
     pub(crate) fn context_id(&self) -> &str {
-        todo!()
+        &self.context_id
     }
 
     /// Every lane, in the order that they opened.
     pub(crate) fn lanes(&self) -> impl Iterator<Item = &Lane> {
-        std::iter::empty()
+        self.lanes.iter()
     }
 
     /// The outcome, with its files whole.
     pub(crate) fn outcome(&self) -> Option<&Outcome> {
-        todo!()
+        self.outcome.as_deref()
     }
 
     /// The children that have a lane still open, each with the sequence of the last of its events that was taken.
     pub(crate) fn open_children(&self) -> Vec<(String, u64)> {
-        todo!()
+        self.children.iter().map(|(&child, progress)| (self.lanes[child].lane.id.clone(), progress.taken)).collect()
     }
 
     /// Whether a child that the outcome would cut off has yet to give its own outcome.
     pub(crate) fn awaits_foreground_child(&self) -> bool {
-        todo!()
+        self.outcome.is_none() && self.foreground_children().next().is_some()
     }
+}
+
+/// Cuts an id or a name that is to be remembered to a length that no honest one reaches.
+fn clip(text: &str) -> &str {
+    &text[..text.floor_char_boundary(1024)]
 }

@@ -1,0 +1,200 @@
+//! The tree of lanes: which are open, and who carries each. A lane is known by its place in the order of opening.
+
+use std::collections::HashMap;
+
+use super::output::Output;
+use super::text::LaneText;
+use crate::proto::{Activity, Lane, State, event::Kind};
+
+pub(super) const MAIN: usize = 0;
+
+pub(super) struct Lanes {
+    entries: Vec<Entry>,
+    by_id: HashMap<String, usize>,
+    limit: usize,
+    /// A lane was refused for being one too many.
+    pub(super) overflowed: bool,
+    /// How many bytes all lanes have assembled.
+    size: usize,
+    open: usize,
+    open_on_stream: usize,
+    open_in_background: usize,
+    /// The stream's background lanes since they were last taken. Some may have settled.
+    background: Vec<usize>,
+}
+
+#[derive(Default)]
+pub(super) struct Entry {
+    pub(super) lane: Lane,
+    pub(super) text: LaneText,
+    /// The lane of the nested delegation that carries it. None if the agent's stream does.
+    pub(super) child: Option<usize>,
+    /// It is in the background, or beneath a lane that is.
+    pub(super) outlives_outcome: bool,
+    /// The agent says when it settles, so its call's result does not.
+    pub(super) is_declared: bool,
+    beneath: Vec<usize>,
+}
+
+impl Entry {
+    pub(super) fn is_open(&self) -> bool {
+        self.lane.state == i32::from(State::Working)
+    }
+}
+
+impl std::ops::Index<usize> for Lanes {
+    type Output = Entry;
+
+    fn index(&self, index: usize) -> &Entry {
+        &self.entries[index]
+    }
+}
+
+impl Lanes {
+    pub(super) fn new(limit: usize) -> Self {
+        Lanes {
+            entries: vec![Entry::default()],
+            by_id: HashMap::new(),
+            limit,
+            overflowed: false,
+            size: 0,
+            open: 0,
+            open_on_stream: 0,
+            open_in_background: 0,
+            background: Vec::new(),
+        }
+    }
+
+    pub(super) fn limit(&self) -> usize {
+        self.limit
+    }
+
+    pub(super) fn size(&self) -> usize {
+        self.size
+    }
+
+    pub(super) fn any_open(&self) -> bool {
+        self.open > 0
+    }
+
+    pub(super) fn any_open_on_stream(&self) -> bool {
+        self.open_on_stream > 0
+    }
+
+    /// Whether the agent's stream carries an open background lane.
+    pub(super) fn any_open_in_background(&self) -> bool {
+        self.open_in_background > 0
+    }
+
+    /// Every lane but the main one.
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Lane> {
+        self.entries.iter().skip(1).map(|entry| &entry.lane)
+    }
+
+    pub(super) fn find(&self, id: &str) -> Option<usize> {
+        if id.is_empty() { Some(MAIN) } else { self.by_id.get(id).copied() }
+    }
+
+    /// The place that the next lane will have.
+    pub(super) fn next(&self) -> usize {
+        self.entries.len()
+    }
+
+    /// Lets `write` change a lane's text and add to its activities.
+    #[inline]
+    pub(super) fn write(
+        &mut self,
+        index: usize,
+        out: &mut Output<'_>,
+        write: impl FnOnce(&mut LaneText, &mut Vec<Activity>),
+    ) {
+        let Entry { lane, text, .. } = &mut self.entries[index];
+        let others = self.size - text.size();
+        out.show(&lane.id, |activities| write(text, activities));
+        self.size = others + text.size();
+    }
+
+    /// Opens a lane with a new id, unless there are too many.
+    pub(super) fn open(&mut self, lane: Lane, child: Option<usize>, out: &mut Output<'_>) -> Option<usize> {
+        let index = self.entries.len();
+        if index > self.limit {
+            self.overflowed = true;
+            return None;
+        }
+        let lane = Lane { state: State::Working.into(), ..lane };
+        let parent = self.find(&lane.parent_id).unwrap_or(MAIN);
+        let parent = &mut self.entries[parent];
+        let outlives_outcome = lane.background || parent.outlives_outcome && parent.is_open();
+        self.open += 1;
+        if child.is_none() {
+            parent.beneath.push(index);
+            self.open_on_stream += 1;
+            if lane.background {
+                self.open_in_background += 1;
+                self.background.push(index);
+            }
+        }
+        self.by_id.insert(lane.id.clone(), index);
+        out.announce(&lane.id, Kind::Lane(lane.clone()));
+        self.entries.push(Entry { lane, child, outlives_outcome, ..Entry::default() });
+        Some(index)
+    }
+
+    /// Takes what is learnt of one of the stream's lanes after it has spoken.
+    pub(super) fn describe(&mut self, index: usize, name: &str, background: bool, is_declared: bool) {
+        let entry = &mut self.entries[index];
+        entry.is_declared |= is_declared;
+        if !entry.is_open() {
+            return;
+        }
+        if !name.is_empty() && (is_declared || entry.lane.name.is_empty()) {
+            entry.lane.name = name.into();
+        }
+        if background && !entry.lane.background {
+            (entry.lane.background, entry.outlives_outcome) = (true, true);
+            self.open_in_background += 1;
+            self.background.push(index);
+        }
+    }
+
+    pub(super) fn take_background(&mut self) -> Vec<usize> {
+        std::mem::take(&mut self.background)
+    }
+
+    /// Settles a lane, after the foreground lanes that the stream carries beneath it.
+    pub(super) fn settle_with_those_beneath(&mut self, index: usize, state: State, out: &mut Output<'_>) {
+        let mut lanes = vec![index];
+        let mut next = 0;
+        while let Some(&lane) = lanes.get(next).filter(|_| self.entries[index].is_open()) {
+            let beneath = self.entries[lane].beneath.iter().copied();
+            lanes.extend(beneath.filter(|&lane| self.entries[lane].is_open() && !self.entries[lane].lane.background));
+            next += 1;
+        }
+        lanes.into_iter().rev().for_each(|lane| self.settle(lane, state, out));
+    }
+
+    /// Settles the open lanes that `choose` gives a state for. The newest go first, so each precedes its parent.
+    pub(super) fn settle_each(&mut self, out: &mut Output<'_>, choose: impl Fn(&Entry) -> Option<State>) {
+        for index in (1..self.entries.len()).rev() {
+            if let Some(state) = choose(&self.entries[index]) {
+                self.settle(index, state, out);
+            }
+        }
+    }
+
+    /// Settles a lane, if it is open.
+    pub(super) fn settle(&mut self, index: usize, state: State, out: &mut Output<'_>) {
+        if !self.entries[index].is_open() {
+            return;
+        }
+        self.write(index, out, |text, activities| text.settle(state == State::Completed, activities));
+        let Entry { lane, child, .. } = &mut self.entries[index];
+        lane.set_state(if state.is_settled() { state } else { State::Failed });
+        self.open -= 1;
+        if child.is_none() {
+            self.open_on_stream -= 1;
+            self.open_in_background -= usize::from(lane.background);
+        }
+        out.announce(&lane.id, Kind::Lane(lane.clone()));
+    }
+}

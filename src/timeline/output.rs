@@ -1,0 +1,63 @@
+//! Collects the events of one step.
+
+use crate::proto::{Activity, Event, event::Kind};
+
+/// The step's events, not yet numbered.
+pub(super) struct Output<'a> {
+    events: &'a mut Vec<Event>,
+    /// Events before this one take no more activities.
+    first_open: usize,
+    /// The event that waits for the update being read.
+    reserved: Option<usize>,
+}
+
+impl<'a> Output<'a> {
+    pub(super) fn new(events: &'a mut Vec<Event>) -> Self {
+        Output { first_open: events.len(), events, reserved: None }
+    }
+
+    /// Holds a place for an update's own event, ahead of all that follows from it.
+    pub(super) fn reserve(&mut self, lane_id: &str) {
+        self.reserved = Some(self.events.len());
+        self.events.push(Event { lane_id: lane_id.into(), ..Event::default() });
+    }
+
+    pub(super) fn fill(&mut self, kind: Kind) {
+        if let Some(event) = self.reserved.take().and_then(|index| self.events.get_mut(index)) {
+            event.kind = Some(kind);
+        }
+    }
+
+    /// Lets `write` add activities to the lane's latest event, or to a new one if another lane has spoken since.
+    #[inline]
+    pub(super) fn show(&mut self, lane_id: &str, write: impl FnOnce(&mut Vec<Activity>)) {
+        if let Some(event) = self.latest(lane_id) {
+            return write(&mut event.activities);
+        }
+        let mut activities = Vec::new();
+        write(&mut activities);
+        if !activities.is_empty() {
+            self.events.push(Event { lane_id: lane_id.into(), activities, ..Event::default() });
+        }
+    }
+
+    /// Adds one of Baton's own events. Activities that lead up to it and have no event of their own join it.
+    pub(super) fn announce(&mut self, lane_id: &str, kind: Kind) {
+        let is_reserved = self.reserved.is_some_and(|index| index + 1 == self.events.len());
+        match self.latest(lane_id).filter(|event| event.kind.is_none() && !is_reserved) {
+            Some(event) => event.kind = Some(kind),
+            None => self.events.push(Event { lane_id: lane_id.into(), kind: Some(kind), ..Event::default() }),
+        }
+        self.first_open = self.events.len();
+    }
+
+    /// Adds a child's event as it is.
+    pub(super) fn forward(&mut self, event: Event) {
+        self.events.push(event);
+        self.first_open = self.events.len();
+    }
+
+    fn latest(&mut self, lane_id: &str) -> Option<&mut Event> {
+        self.events[self.first_open..].last_mut().filter(|event| event.lane_id == lane_id)
+    }
+}

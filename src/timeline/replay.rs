@@ -1,0 +1,72 @@
+//! Rebuilds a timeline from its events.
+//!
+//! The four A2A kinds are faithful, so reading them again restores all that followed from them. Lane and outcome events
+//! restore what other inputs did, and change nothing where the reading has already done the same.
+
+use super::Timeline;
+use super::lanes::MAIN;
+use super::outcome::Verdict;
+use super::output::Output;
+use crate::proto::{Event, Lane, Outcome, State, Update, event::Kind};
+
+impl Timeline {
+    /// Takes back events that an earlier timeline gave. Each call holds the whole output of one or more steps, in order
+    /// from the first. Afterwards this timeline goes on as that one would have.
+    pub(crate) fn replay(&mut self, events: Vec<Event>) {
+        let mut unheard = Vec::new();
+        for event in events {
+            self.sequence = event.sequence;
+            self.take_back(event, &mut Output::new(&mut unheard));
+            unheard.clear();
+        }
+    }
+
+    fn take_back(&mut self, event: Event, out: &mut Output<'_>) {
+        let lane = self.lanes.find(&event.lane_id);
+        let parent = || match &event.kind {
+            Some(Kind::Lane(lane)) => self.lanes.find(&lane.parent_id),
+            _ => None,
+        };
+        if let Some(child) = lane.or_else(parent).and_then(|lane| self.lanes[lane].child) {
+            return self.take_back_from_child(child, lane, &event);
+        }
+        match event.kind {
+            Some(Kind::Task(task)) => self.take_update(Update::Task(task), out),
+            Some(Kind::StatusUpdate(update)) => self.take_update(Update::Status(update), out),
+            Some(Kind::ArtifactUpdate(update)) => self.take_update(Update::Artifact(update), out),
+            Some(Kind::Message(message)) => self.take_update(Update::Message(message), out),
+            Some(Kind::Lane(report)) => self.take_back_lane(lane, report, out),
+            Some(Kind::Outcome(outcome)) => self.take_back_outcome(outcome, out),
+            Some(Kind::Handoff(_)) | None => {}
+        }
+    }
+
+    fn take_back_from_child(&mut self, child: usize, lane: Option<usize>, event: &Event) {
+        let is_childs_own = !matches!(event.kind, Some(Kind::Lane(_))) || lane != Some(child);
+        if let Some(progress) = self.children.get_mut(&child) {
+            progress.taken += u64::from(is_childs_own);
+        }
+        if let Some(Kind::Lane(report)) = &event.kind {
+            self.note_child_lane(child, report);
+        }
+    }
+
+    fn take_back_lane(&mut self, known: Option<usize>, report: Lane, out: &mut Output<'_>) {
+        match known {
+            Some(lane) if report.state().is_settled() => self.lanes.settle(lane, report.state(), out),
+            Some(_) => {}
+            None if report.delegation_id.is_empty() => _ = self.lanes.open(report, None, out),
+            None => self.open_child(report, out),
+        }
+    }
+
+    fn take_back_outcome(&mut self, mut outcome: Box<Outcome>, out: &mut Output<'_>) {
+        let state = outcome.state();
+        if state == State::Completed {
+            self.verdict.get_or_insert(Verdict { state, words: String::new() });
+        }
+        self.seal_answer(state, out);
+        outcome.artifacts = self.lanes[MAIN].text.artifacts();
+        self.outcome = Some(outcome);
+    }
+}

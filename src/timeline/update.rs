@@ -1,0 +1,248 @@
+//! Reads one of the agent's events: which lane it speaks for, and what each of its parts means there.
+
+use std::borrow::Cow;
+
+use super::conventions::Purpose;
+use super::earlier::message_print;
+use super::lanes::MAIN;
+use super::object::Object;
+use super::output::Output;
+use super::seen::{Tally, print};
+use super::text::{Chunk, Delivery, show};
+use super::{Timeline, clip, usage};
+use crate::proto::{Artifact, Channel, Message, Part, Role, State, Update};
+
+/// Where a message stands, which decides what its text is.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Setting {
+    Working,
+    /// Outside any status.
+    Bare,
+    Closing(State),
+}
+
+impl Timeline {
+    pub(super) fn take_update(&mut self, update: Update, out: &mut Output<'_>) {
+        let Some(home) = self.read_metadata(&update, out) else { return };
+        if home == MAIN {
+            self.learn_ids(&update);
+        }
+        out.reserve(&self.lanes[home].lane.id);
+        match &update {
+            Update::Task(task) => self.read_snapshot(home, task, out),
+            Update::Status(update) => {
+                let state = update.status.as_ref().map_or(State::Working, |status| status.state());
+                let setting = if state.is_settled() { Setting::Closing(state) } else { Setting::Working };
+                let message = update.status.as_ref().and_then(|status| status.message.as_ref());
+                let words = message.map(|message| self.read_message(home, message, setting, out));
+                self.take_state(home, state, words.unwrap_or_default());
+            }
+            Update::Artifact(update) => {
+                if let Some(artifact) = &update.artifact {
+                    let chunk = if update.append { Chunk::Append } else { Chunk::Replace };
+                    if !update.append && artifact.parts.iter().any(|part| part.as_text() != Some("")) {
+                        self.earlier.forget_artifact(&artifact.artifact_id);
+                    }
+                    self.read_parts(home, artifact, &artifact.parts, (chunk, update.last_chunk), None, out);
+                }
+                self.take_state(home, State::Working, String::new());
+            }
+            Update::Message(message) => {
+                self.read_message(home, message, Setting::Bare, out);
+                if home == MAIN && message.role() != Role::User {
+                    (self.has_message, self.is_working) = (true, true);
+                }
+            }
+        }
+        out.fill(update.into());
+        // Lanes settle last, so that all that the event says for one comes before its end.
+        for (lane, state) in std::mem::take(&mut self.settling) {
+            self.lanes.settle_with_those_beneath(lane, state, out);
+        }
+    }
+
+    /// Notes any token usage, and returns the lane that the event speaks for. None if there is no room for that lane.
+    fn read_metadata(&mut self, update: &Update, out: &mut Output<'_>) -> Option<usize> {
+        fn of(message: Option<&Message>) -> (&str, &[Part]) {
+            message.map_or(("", &[]), |message| (&message.metadata, &message.parts))
+        }
+        let (outer, (inner, parts)): (&str, (&str, &[Part])) = match update {
+            // The Python SDK merges each event's metadata into its task's, so only another task can name a lane.
+            Update::Task(task) if !self.has_task || task.id == self.task_id => return Some(MAIN),
+            Update::Task(task) => (&task.metadata, of(None)),
+            Update::Status(update) => {
+                (&update.metadata, of(update.status.as_ref().and_then(|status| status.message.as_ref())))
+            }
+            Update::Artifact(update) => {
+                let artifact = update.artifact.as_ref();
+                (&update.metadata, artifact.map_or(of(None), |artifact| (&artifact.metadata, &artifact.parts)))
+            }
+            Update::Message(message) => ("", of(Some(message))),
+        };
+        let (outer, inner) = (Object::of(outer), Object::of(inner));
+        let named = self.conventions.lane(&inner).or_else(|| self.conventions.lane(&outer)).or_else(|| {
+            let mut named = parts.iter().map(|part| self.conventions.lane(&Object::of(&part.metadata)));
+            named.next()?.filter(|first| named.all(|other| other.as_ref() == Some(first)))
+        });
+        let home = match (named, update) {
+            (Some(id), _) => self.lane_named(&id, out)?,
+            // Only an artifact's first chunk need name its lane.
+            (None, Update::Artifact(update)) if update.append && !self.artifact_lanes.is_empty() => {
+                update.artifact.as_ref().and_then(|artifact| self.holder_of(&artifact.artifact_id)).unwrap_or(MAIN)
+            }
+            (None, _) => MAIN,
+        };
+        match usage::reported(&outer).or_else(|| usage::reported(&inner)) {
+            Some(report) if home == MAIN && update.state().is_some_and(State::is_settled) => self.usage.close(report),
+            Some(report) => self.usage.call(report),
+            None => {}
+        }
+        Some(home)
+    }
+
+    fn learn_ids(&mut self, update: &Update) {
+        let context_id = match update {
+            Update::Task(task) => &task.context_id,
+            Update::Status(update) => &update.context_id,
+            Update::Artifact(update) => &update.context_id,
+            Update::Message(message) => &message.context_id,
+        };
+        for (known, given) in [(&mut self.task_id, update.task_id()), (&mut self.context_id, context_id)] {
+            if !given.is_empty() && (known.is_empty() || !self.has_task) {
+                given.clone_into(known);
+            }
+        }
+    }
+
+    /// Reads a message's parts, and returns the lane's own text if the message closes its work.
+    pub(super) fn read_message(
+        &mut self,
+        home: usize,
+        message: &Message,
+        setting: Setting,
+        out: &mut Output<'_>,
+    ) -> String {
+        let print = message_print(message);
+        self.seen.add(print);
+        if self.is_callers(message) {
+            return String::new();
+        }
+        // Anthropic's format gives tool results the user's role, so only the content of such a message is passed over.
+        let is_agents = message.role() != Role::User;
+        self.last_speaker = is_agents.then_some((home, print));
+        let id = clip(&message.message_id);
+        let mut words = Cow::Borrowed("");
+        let mut files = Vec::new();
+        for part in &message.parts {
+            let metadata = Object::of(&part.metadata);
+            let named = self.conventions.lane(&metadata);
+            let Some(lane) = named.map_or(Some(home), |id| self.lane_named(&id, out)) else { continue };
+            let notices = is_agents && (setting == Setting::Working || lane != home);
+            match (self.conventions.signal(part, &metadata, notices), part.as_text()) {
+                (Some(signal), _) => {
+                    if !matches!(setting, Setting::Closing(_)) {
+                        self.say(home, id, &std::mem::take(&mut words), setting, out);
+                    }
+                    self.take_signal(lane, signal, false, out);
+                }
+                _ if !is_agents => {}
+                (None, Some(text)) if lane != home => self.say(lane, id, text, Setting::Working, out),
+                (None, Some(text)) if words.is_empty() => words = text.into(),
+                (None, Some(text)) => words.to_mut().push_str(text),
+                (None, None)
+                    if lane == home && matches!(setting, Setting::Bare | Setting::Closing(State::Completed)) =>
+                {
+                    files.push(part);
+                }
+                (None, None) => {}
+            }
+        }
+        self.say(home, id, &words, setting, out);
+        if !files.is_empty() {
+            // A caller that waits for the outcome sees no message, so the files and data of an answer join its artifacts.
+            let artifact = &Artifact { artifact_id: format!("message-{id}"), ..Artifact::default() };
+            let delivery =
+                Delivery { artifact, parts: &files, purpose: Purpose::Answer, chunk: Chunk::Append, is_last: false };
+            self.lanes.write(home, out, |text, shown| text.deliver(delivery, shown));
+        }
+        if matches!(setting, Setting::Closing(_)) { words.into_owned() } else { String::new() }
+    }
+
+    pub(super) fn say(&mut self, lane: usize, message_id: &str, words: &str, setting: Setting, out: &mut Output<'_>) {
+        if words.is_empty() {
+            return;
+        }
+        self.lanes.write(lane, out, |text, shown| match setting {
+            Setting::Working => text.report(message_id, words, shown),
+            Setting::Bare => text.tell(message_id, words, shown),
+            Setting::Closing(State::Completed) => text.conclude(words, shown),
+            Setting::Closing(_) => text.explain(words, shown),
+        });
+    }
+
+    /// The lane that has this artifact. A snapshot does not keep the metadata of the events that brought it.
+    pub(super) fn holder_of(&self, artifact_id: &str) -> Option<usize> {
+        let main = self.lanes[MAIN].text.purpose_of(artifact_id).map(|_| MAIN);
+        main.or_else(|| self.artifact_lanes.get(artifact_id).copied())
+    }
+
+    /// Reads parts of an artifact. A snapshot's come with the tally of the signals that have been seen.
+    pub(super) fn read_parts(
+        &mut self,
+        home: usize,
+        artifact: &Artifact,
+        parts: &[Part],
+        (chunk, is_last): (Chunk, bool),
+        mut tally: Option<&mut Tally>,
+        out: &mut Output<'_>,
+    ) {
+        let id = &artifact.artifact_id;
+        let known = self.lanes[home].text.purpose_of(id);
+        let purpose = known.unwrap_or_else(|| self.conventions.purpose(&artifact.name));
+        let deliver = |timeline: &mut Timeline, lane, parts: &[&Part], out: &mut Output<'_>| {
+            if lane == home && home != MAIN && known.is_none() {
+                timeline.artifact_lanes.insert(id.clone(), home);
+            }
+            let delivery = Delivery { artifact, parts, purpose, chunk, is_last };
+            timeline.lanes.write(lane, out, |text, shown| text.deliver(delivery, shown));
+        };
+        if let [token] = parts
+            && purpose == Purpose::Answer
+            && token.metadata.is_empty()
+            && token.as_text().is_some()
+        {
+            return deliver(self, home, &[token], out);
+        }
+
+        let mut content: Vec<(usize, &Part)> = Vec::new();
+        for part in parts {
+            let metadata = Object::of(&part.metadata);
+            let named = self.conventions.lane(&metadata);
+            let Some(lane) = named.map_or(Some(home), |id| self.lane_named(&id, out)) else { continue };
+            let signal = self.conventions.signal(part, &metadata, purpose == Purpose::Notices);
+            if signal.is_none() && purpose != Purpose::Notices {
+                content.push((lane, part));
+                continue;
+            }
+            let print = print(id, std::slice::from_ref(part));
+            if tally.as_mut().is_some_and(|tally| tally.check_off(print)) {
+                continue;
+            }
+            self.seen.add(print);
+            match signal {
+                Some(signal) => self.take_signal(lane, signal, known.is_some() && chunk == Chunk::Replace, out),
+                None => {
+                    self.lanes.write(lane, out, |_, shown| show(part.as_text().unwrap_or(""), Channel::Status, shown))
+                }
+            }
+        }
+        if content.is_empty() {
+            return deliver(self, home, &[], out);
+        }
+        content.sort_by_key(|(lane, _)| *lane);
+        for group in content.chunk_by(|one, other| one.0 == other.0) {
+            let parts: Vec<&Part> = group.iter().map(|(_, part)| *part).collect();
+            deliver(self, group[0].0, &parts, out);
+        }
+    }
+}
