@@ -2,5 +2,8 @@
 
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
+mod config;
 mod harness;
+mod reload;
 mod support;
+mod telemetry;

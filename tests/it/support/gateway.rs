@@ -167,6 +167,17 @@ impl Gateway {
         Live::new(within("WatchDelegation", self.delegations().watch_delegation(request)).await)
     }
 
+    /// The text of `/metrics`.
+    pub(crate) async fn metrics(&self) -> String {
+        within("the metrics", self.http_client().get(self.url("/metrics")).send()).await.unwrap().text().await.unwrap()
+    }
+
+    /// The value of one series, spelled with its labels as `/metrics` spells it.
+    pub(crate) async fn metric(&self, series: &str) -> Option<f64> {
+        let metrics = self.metrics().await;
+        metrics.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.split(' ').next()?.parse().ok())
+    }
+
     /// The JSON lines that it has logged since it last started.
     pub(crate) fn logs(&self) -> Vec<Value> {
         self.process.stderr().lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
