@@ -78,17 +78,18 @@ impl Engine {
         }
         timeline.restore_skipped(record.skipped_events);
 
-        let observer = self.0.telemetry.begin(Beginning {
+        let mut observer = self.0.telemetry.begin(Beginning {
             delegation_id: &id,
             agent: &record.delegation.agent,
             url: agent.as_ref().ok().map(|agent| &agent.config.url),
             caller: &record.caller,
             parent_agent: "",
             context: parse_traceparent(&record.traceparent),
-            emit_span: true,
+            emit_span: timeline.outcome().is_none(),
             taken_over: true,
             message: &outgoing.message,
         });
+        observer.recall(timeline.lanes(), timeline.outcome().is_some());
         observer.inject(&mut headers);
 
         let ends = record.delegation.deadline_time.and_then(|time| SystemTime::try_from(time).ok());

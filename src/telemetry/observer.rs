@@ -82,7 +82,10 @@ impl Observer {
     }
 
     /// After a takeover, picks up the lanes that opened before it, given in the order that they opened.
-    pub(crate) fn recall<'a>(&mut self, lanes: impl IntoIterator<Item = &'a Lane>) {
+    pub(crate) fn recall<'a>(&mut self, lanes: impl IntoIterator<Item = &'a Lane>, has_outcome: bool) {
+        if has_outcome && let Some(mut handoff) = self.close() {
+            handoff.count(&self.metrics);
+        }
         lanes.into_iter().filter(|lane| !lane.state().is_settled()).for_each(|lane| self.lanes.lane(lane));
     }
 

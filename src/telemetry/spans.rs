@@ -35,7 +35,13 @@ impl Spans {
         self.tracer.build_with_context(builder, &parent)
     }
 
-    fn agent(&self, agent: &str, kind: SpanKind, parent: Option<&SpanContext>, more: &[KeyValue]) -> BoxedSpan {
+    fn agent(
+        &self,
+        agent: &str,
+        kind: SpanKind,
+        parent: Option<&SpanContext>,
+        more: impl IntoIterator<Item = KeyValue>,
+    ) -> BoxedSpan {
         let mut known = Vec::with_capacity(16);
         known.extend([
             KeyValue::new("gen_ai.operation.name", "invoke_agent"),
@@ -43,22 +49,16 @@ impl Spans {
             KeyValue::new("openinference.span.kind", "AGENT"),
             name("gen_ai.agent.name", agent),
         ]);
-        known.extend_from_slice(more);
+        known.extend(more);
         self.start(["invoke_agent", cut(agent, MAX_NAME)].join(" ").trim_end().to_owned(), kind, parent, known)
     }
 
     pub(super) fn handoff(&self, beginning: &Beginning<'_>) -> BoxedSpan {
-        let server = [
-            KeyValue::new(
-                "server.address",
-                beginning.url.and_then(|url| url.host_str()).unwrap_or_default().to_owned(),
-            ),
-            KeyValue::new(
-                "server.port",
-                beginning.url.and_then(|url| url.port_or_known_default()).map_or(0, i64::from),
-            ),
-        ];
-        let mut span = self.agent(beginning.agent, SpanKind::Client, beginning.context.as_ref(), &server);
+        let server = beginning.url.and_then(|url| url.host_str().zip(url.port_or_known_default()));
+        let server = server.into_iter().flat_map(|(host, port)| {
+            [KeyValue::new("server.address", host.to_owned()), KeyValue::new("server.port", i64::from(port))]
+        });
+        let mut span = self.agent(beginning.agent, SpanKind::Client, beginning.context.as_ref(), server);
         if span.is_recording() {
             span.set_attribute(name("baton.delegation.id", beginning.delegation_id));
             set_names(&mut span, [("baton.caller", beginning.caller), ("baton.parent_agent", beginning.parent_agent)]);
@@ -98,7 +98,7 @@ impl Spans {
 
     pub(super) fn lane(&self, lane: &Lane, parent: &SpanContext) -> BoxedSpan {
         let more = [name("baton.lane.id", &lane.id), KeyValue::new("baton.lane.background", lane.background)];
-        self.agent(&lane.name, SpanKind::Internal, Some(parent), &more)
+        self.agent(&lane.name, SpanKind::Internal, Some(parent), more)
     }
 
     pub(super) fn tool_call(&self, id: &str, tool: &str, arguments: &str, parent: &SpanContext) -> BoxedSpan {

@@ -1,7 +1,12 @@
 //! Traces, metrics and logs, as a collector, Prometheus and a log reader get them.
 
+use std::sync::Arc;
+
 use baton::proto::DelegateRequest;
 use serde_json::{Value, json};
+use tokio::net::TcpStream;
+use tokio_rustls::TlsAcceptor;
+use tokio_util::task::AbortOnDropHandle;
 use tonic::Request;
 
 use crate::support::wire::*;
@@ -193,6 +198,42 @@ async fn batch_larger_than_a_collector_takes_is_sent_in_pieces() {
     gateway.delegate(ask("agent", "hi")).await.unwrap();
     until("every span", || collector.spans().len() == 201).await;
     assert!(collector.exports().len() > 1);
+}
+
+/// Puts TLS in front of a collector. Gives the endpoint, and the PEM of its certificate.
+async fn behind_tls(collector: &Collector) -> (String, String, AbortOnDropHandle<()>) {
+    let own = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+    let tls = rustls::ServerConfig::builder().with_no_client_auth();
+    let mut tls = tls.with_single_cert(vec![own.cert.der().clone()], own.signing_key.into()).unwrap();
+    tls.alpn_protocols = vec![b"h2".to_vec()];
+    let (acceptor, port, target) = (TlsAcceptor::from(Arc::new(tls)), ClosedPort::new(), collector.address);
+    let (url, listener) = (format!("https://{}", port.address), port.listen());
+    let serving = tokio::spawn(async move {
+        while let Ok((socket, _)) = listener.accept().await {
+            let accepting = acceptor.accept(socket);
+            tokio::spawn(async move {
+                tokio::io::copy_bidirectional(&mut accepting.await?, &mut TcpStream::connect(target).await?).await
+            });
+        }
+    });
+    (url, own.cert.pem(), AbortOnDropHandle::new(serving))
+}
+
+#[tokio::test]
+async fn collector_behind_a_private_certificate_is_trusted_when_named() {
+    let agent = ScriptedAgent::streaming(work()).await;
+    for (protocol, variable) in [
+        ("grpc", "OTEL_EXPORTER_OTLP_CERTIFICATE"),
+        ("http/protobuf", "OTEL_EXPORTER_OTLP_TRACES_CERTIFICATE"),
+        ("grpc", "SSL_CERT_FILE"),
+    ] {
+        let collector = Collector::start().await;
+        let (url, certificate, _serving) = behind_tls(&collector).await;
+        let launch = before(&agent.url()).envs(collector.env(protocol)).env("OTEL_EXPORTER_OTLP_ENDPOINT", url);
+        let gateway = launch.file("ca.pem", certificate).env(variable, "ca.pem").start().await;
+        gateway.delegate(ask("agent", "hi")).await.unwrap();
+        collector.span(HANDOFF).await;
+    }
 }
 
 #[tokio::test]

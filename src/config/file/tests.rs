@@ -61,6 +61,7 @@ fn errors_name_file_line_and_key() {
         ("listen:\n  grpc: 7410", "5: listen.grpc: expected an IP address and a port"),
         ("zebra: 1", "4: zebra: unknown key; the keys here are agents, "),
         ("---\nlimits: {}", "5: a second YAML document"),
+        ("  b:\n    url:\u{a0}http://b\n    timeout: 1s", "5: not valid YAML: replace the no-break space"),
         ("\tb: 1", "4: not valid YAML"),
     ];
     for (more, expected) in cases {

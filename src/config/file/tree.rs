@@ -175,6 +175,11 @@ impl Reader<'_> {
         {
             return at_line(line, "not valid YAML: indent with spaces, not tabs");
         }
+        // Text pasted from a web page. The parser stumbles on that line or the next.
+        let mut near = (1..=line).zip(self.text.lines()).skip(line.saturating_sub(2));
+        if let Some((line, _)) = near.find(|(_, source)| source.contains('\u{a0}')) {
+            return at_line(line, "not valid YAML: replace the no-break space (U+00A0) with a plain one");
+        }
         let has_variable = rest.next().is_some_and(|(_, source)| source.contains("${"));
         let hint = if has_variable { "; inside { } or [ ], put \"${VAR}\" in quotes" } else { "" };
         at_line(line, format!("not valid YAML: {cause}{hint}"))
