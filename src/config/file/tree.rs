@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use serde_saphyr::granit_parser::{Event, Parser, StrInput};
+use granit_parser::{Event, Parser, StrInput};
 
 use super::Located;
 use crate::config::check::Key;
