@@ -203,7 +203,8 @@ async fn batch_larger_than_a_collector_takes_is_sent_in_pieces() {
 /// Puts TLS in front of a collector. Gives the endpoint, and the PEM of its certificate.
 async fn behind_tls(collector: &Collector) -> (String, String, AbortOnDropHandle<()>) {
     let own = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
-    let tls = rustls::ServerConfig::builder().with_no_client_auth();
+    let tls = rustls::ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
+    let tls = tls.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
     let mut tls = tls.with_single_cert(vec![own.cert.der().clone()], own.signing_key.into()).unwrap();
     tls.alpn_protocols = vec![b"h2".to_vec()];
     let (acceptor, port, target) = (TlsAcceptor::from(Arc::new(tls)), ClosedPort::new(), collector.address);
