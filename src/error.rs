@@ -43,6 +43,8 @@ macro_rules! reasons {
 reasons! {
     /// The request is malformed.
     InvalidRequest = "INVALID_REQUEST", InvalidArgument;
+    /// A tool's arguments do not fit its schema. A model can correct them from the message.
+    InvalidArguments = "INVALID_ARGUMENTS", InvalidArgument;
     /// The settings cannot be used.
     InvalidConfig = "INVALID_CONFIG", FailedPrecondition;
     /// The caller gave no valid credentials.
@@ -53,6 +55,8 @@ reasons! {
     UnknownAgent = "UNKNOWN_AGENT", NotFound;
     /// No tool has that name.
     UnknownTool = "UNKNOWN_TOOL", NotFound;
+    /// Nothing is served at that HTTP path.
+    UnknownRoute = "UNKNOWN_ROUTE", NotFound;
     /// The caller has no delegation with that id.
     UnknownDelegation = "UNKNOWN_DELEGATION", NotFound;
     /// The request id was used for a different request.

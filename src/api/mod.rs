@@ -1,7 +1,9 @@
 //! The doors. Each one only translates between its protocol and the engine.
 
 mod grpc;
+mod http;
 mod listener;
+pub(crate) mod mcp;
 mod probes;
 
 use std::net::SocketAddr;
@@ -27,7 +29,7 @@ impl Server {
         let listen = &engine.config().listen;
         let health = grpc::Health::serving().await;
         let grpc = Listener::bind("grpc", listen.grpc, grpc::routes(&engine, &health)?)?;
-        let http = Listener::bind("http", listen.http, http_routes(&engine))?;
+        let http = Listener::bind("http", listen.http, http_routes(&engine, grpc.address()))?;
         tracing::info!(grpc = %grpc.address(), http = %http.address(), "listening");
         Ok(Server { engine, grpc, http, health })
     }
@@ -55,6 +57,10 @@ impl Server {
     }
 }
 
-fn http_routes(engine: &Engine) -> Router {
-    Router::new().merge(probes::routes(engine))
+fn http_routes(engine: &Engine, grpc_address: SocketAddr) -> Router {
+    let doors = Router::new()
+        .merge(probes::routes(engine))
+        .merge(http::routes(engine, grpc_address))
+        .merge(mcp::routes(engine));
+    http::refuse_the_rest(doors)
 }

@@ -10,11 +10,13 @@ mod exit;
 mod follow;
 mod gateway;
 mod list;
+mod mcp;
 mod output;
 mod request;
 mod serve;
 mod settings;
 mod signals;
+mod tools;
 mod view;
 mod watch;
 
@@ -52,6 +54,10 @@ enum Command {
     Cancel(cancel::Args),
     /// List delegations, newest first
     List(list::Args),
+    /// List a gateway's tools, or print their definitions for a model's API
+    Tools(tools::Args),
+    /// Offer agents as tools to an MCP client, on standard input and output
+    Mcp(mcp::Args),
     /// Check a config, and explain what each agent offers or what is wrong with it
     Check(check::Args),
 }
@@ -66,6 +72,8 @@ impl Command {
             Command::Watch(args) => watch::run(args).await,
             Command::Cancel(args) => cancel::run(args).await,
             Command::List(args) => list::run(args).await,
+            Command::Tools(args) => tools::run(args).await,
+            Command::Mcp(args) => mcp::run(args).await,
             Command::Check(args) => check::run(args).await,
         }
     }

@@ -94,6 +94,7 @@ impl Config {
             top.at("agents").at(name).name(name)?;
             check_agent(agent, &top.at("agents").at(name))?;
         }
+        self.check_tools(&top)?;
         if let Some(url) = &self.listen.public_url {
             top.at("listen").at("public_url").http_url(url)?;
         }

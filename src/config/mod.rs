@@ -12,7 +12,9 @@ mod file;
 mod journal;
 mod limits;
 mod listen;
+mod schema;
 mod telemetry;
+mod tools;
 mod values;
 
 use std::collections::BTreeMap;
@@ -22,13 +24,17 @@ use serde::Deserialize;
 #[cfg(feature = "server")]
 #[allow(unused_imports)]
 pub(crate) use self::file::{changes, load};
-pub(crate) use self::{agent::*, conventions::*, journal::*, limits::*, listen::*, telemetry::*, values::*};
+pub use self::tools::{DelegationMode, MessageFormat, ResultFormat};
+pub(crate) use self::{
+    agent::*, conventions::*, journal::*, limits::*, listen::*, schema::*, telemetry::*, tools::*, values::*,
+};
 
 /// Everything that can be configured. Every section has defaults.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Config {
     pub(crate) agents: BTreeMap<String, AgentConfig>,
+    pub(crate) tools: BTreeMap<String, ToolConfig>,
     pub(crate) listen: ListenConfig,
     pub(crate) limits: Limits,
     pub(crate) journal: JournalConfig,

@@ -155,7 +155,8 @@ impl Engine {
             tool_call_id: request.parent.as_ref().map(|parent| parent.tool_call_id.clone()).unwrap_or_default(),
             background: request.detach || request.parent.as_ref().is_some_and(|parent| parent.background),
         };
-        let (token, detached) = (Token::new(&id), request.detach);
+        let inherited = origin.options.inherit_token.then(|| Token::inherited(&origin.headers)).flatten();
+        let (token, detached) = (inherited.unwrap_or_else(|| Token::new(&id)), request.detach);
         record.unsent = durable.map(|_| Box::new(request.clone()));
         let outgoing = request::outgoing(request, &record.message_id, &token, origin.options.stream);
         let observer = self.0.telemetry.begin(Beginning {

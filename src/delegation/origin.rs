@@ -44,6 +44,8 @@ pub(crate) struct Options {
     pub(crate) emit_handoff: bool,
     /// Stream from the agent if it can. If false, send and poll.
     pub(crate) stream: bool,
+    /// Give the agent the caller's own parent token, if it has one. In a library, nobody could bring a new one back.
+    pub(crate) inherit_token: bool,
     /// More headers for the agent. They are never stored.
     pub(crate) headers: HeaderMap,
     /// The A2A task that Baton serves and this delegation is a turn of.
@@ -52,6 +54,12 @@ pub(crate) struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        Options { emit_handoff: true, stream: true, headers: HeaderMap::new(), served_task_id: String::new() }
+        Options {
+            emit_handoff: true,
+            stream: true,
+            inherit_token: false,
+            headers: HeaderMap::new(),
+            served_task_id: String::new(),
+        }
     }
 }

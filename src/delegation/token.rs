@@ -30,6 +30,13 @@ impl Token {
         Some(named).filter(|named| !named.is_empty()).or_else(in_baggage).map(|text| Token(text.to_owned()))
     }
 
+    /// The token in a caller's baggage, if it is fit to be written into JSON and baggage as it is.
+    pub(super) fn inherited(headers: &HeaderMap) -> Option<Token> {
+        let is_plain =
+            |token: &Token| token.0.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte));
+        Token::presented("", headers).filter(is_plain)
+    }
+
     /// The delegation that it claims to belong to, if it has the right form.
     pub(super) fn delegation_id(&self) -> Option<&str> {
         self.0.split_once('.').map(|(id, _)| id).filter(|id| Uuid::try_parse(id).is_ok())

@@ -3,6 +3,7 @@
 mod agent;
 mod delegation;
 mod origin;
+mod tool;
 
 use axum::Router;
 use tonic::server::NamedService;
@@ -18,9 +19,11 @@ use crate::delegation::Engine;
 use crate::error::{Error, Reason, Result};
 use crate::proto::agent_service_server::AgentServiceServer;
 use crate::proto::delegation_service_server::DelegationServiceServer;
+use crate::proto::tool_service_server::ToolServiceServer;
 
 /// What `grpc.health.v1` answers for. The empty name stands for the whole server.
-const SERVICES: &[&str] = &["", DelegationServiceServer::<Door>::NAME, AgentServiceServer::<Door>::NAME];
+const SERVICES: &[&str] =
+    &["", DelegationServiceServer::<Door>::NAME, AgentServiceServer::<Door>::NAME, ToolServiceServer::<Door>::NAME];
 
 /// Implements every `baton.v1` service.
 struct Door {
@@ -46,6 +49,7 @@ pub(super) fn routes(engine: &Engine, health: &Health) -> Result<Router> {
     let unreadable = |error| Error::new(Reason::Internal, format!("the built-in descriptors are damaged: {error}"));
     let routes = Routes::new(service!(DelegationServiceServer::new(door()), engine))
         .add_service(service!(AgentServiceServer::new(door()), engine))
+        .add_service(service!(ToolServiceServer::new(door()), engine))
         .add_service(HealthServer::new(HealthService::from_health_reporter(health.0.clone())))
         .add_service(reflection().build_v1().map_err(unreadable)?)
         .add_service(reflection().build_v1alpha().map_err(unreadable)?);

@@ -1,0 +1,141 @@
+//! What each route does.
+
+use axum::response::IntoResponse;
+use futures_util::{StreamExt, stream};
+use http::StatusCode;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::request::Call;
+use super::{Refusal, Reply, events, json, openapi};
+use crate::error::{Error, Reason};
+use crate::proto::{CallToolRequest, CancelDelegationRequest, DelegateRequest, WatchDelegationRequest};
+use crate::tools::{self, ToolFormat};
+
+pub(super) async fn delegate(mut call: Call) -> Reply {
+    let request = delegate_request(&mut call).await?;
+    let origin = call.origin();
+    json(&call.engine.delegate(origin, request).await?)
+}
+
+pub(super) async fn stream(mut call: Call) -> Reply {
+    let request = delegate_request(&mut call).await?;
+    let origin = call.origin();
+    Ok(events::respond(call.engine.stream(origin, request).await?, None))
+}
+
+pub(super) async fn start(mut call: Call) -> Reply {
+    let request = delegate_request(&mut call).await?;
+    let origin = call.origin();
+    json(&call.engine.start(origin, request).await?)
+}
+
+async fn delegate_request(call: &mut Call) -> Result<DelegateRequest, Refusal> {
+    let mut request: DelegateRequest = call.body().await?;
+    call.bind("agent", &mut request.agent)?;
+    Ok(request)
+}
+
+pub(super) async fn get_delegation(call: Call) -> Reply {
+    json(&call.engine.get(&call.caller, &call.name).await?)
+}
+
+pub(super) async fn list_delegations(call: Call) -> Reply {
+    let request = call.query()?;
+    json(&call.engine.list(&call.caller, request).await?)
+}
+
+pub(super) async fn cancel(mut call: Call) -> Reply {
+    let mut request: CancelDelegationRequest = call.body().await?;
+    call.bind("id", &mut request.id)?;
+    json(&call.engine.cancel(&call.caller, &request.id).await?)
+}
+
+pub(super) async fn watch(call: Call) -> Reply {
+    let mut request: WatchDelegationRequest = call.query()?;
+    call.bind("id", &mut request.id)?;
+    let last_seen = last_event_id(&call)?;
+    let after = last_seen.unwrap_or(request.after_sequence);
+    let (engine, caller) = (call.engine, call.caller);
+    let mut events = engine.watch(&caller, &request.id, after).await?;
+    if after == 0 {
+        return Ok(events::respond(events, None));
+    }
+    let delegation = engine.get(&caller, &request.id).await?;
+    if delegation.end_time.is_none() {
+        return Ok(events::respond(events, Some(after)));
+    }
+    // An `EventSource` comes back after every stream, even one that ended well. Only a 204 stops it.
+    let ending = delegation.outcome.as_ref().and_then(Error::after).map(|error| error.reason());
+    Ok(match events.next().await {
+        None => StatusCode::NO_CONTENT.into_response(),
+        Some(Err(error)) if ending != Some(error.reason()) => return Err(error.into()),
+        Some(Err(_)) if last_seen.is_some() => StatusCode::NO_CONTENT.into_response(),
+        Some(first) => events::respond(stream::iter([first]).chain(events), Some(after)),
+    })
+}
+
+fn last_event_id(call: &Call) -> Result<Option<u64>, Error> {
+    let invalid = || Error::new(Reason::InvalidRequest, "Last-Event-ID must be the id of an event, a whole number");
+    let header = call.head().headers.get("last-event-id").filter(|value| !value.is_empty());
+    header.map(|value| value.to_str().ok().and_then(|id| id.parse().ok()).ok_or_else(invalid)).transpose()
+}
+
+pub(super) async fn list_agents(call: Call) -> Reply {
+    let request = call.query()?;
+    json(&call.engine.list_agents(&call.caller, request).await?)
+}
+
+pub(super) async fn get_agent(call: Call) -> Reply {
+    json(&call.engine.agent(&call.caller, &call.name).await?)
+}
+
+pub(super) async fn list_tools(call: Call) -> Reply {
+    #[derive(Deserialize)]
+    struct Loose {
+        format: Option<String>,
+    }
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Definitions {
+        format: String,
+    }
+    if call.query::<Loose>()?.format.is_none() {
+        let request = call.query()?;
+        return json(&tools::list(&call.engine, &call.caller, request).await?);
+    }
+    let format: ToolFormat = call.query::<Definitions>()?.format.parse()?;
+    let tools = tools::all(&call.engine, &call.caller).await;
+    json(&json!({"tools": tools.iter().map(|tool| format.define(tool)).collect::<Vec<_>>()}))
+}
+
+pub(super) async fn call_tool(mut call: Call) -> Reply {
+    let request = tool_request(&mut call).await?;
+    let origin = call.origin();
+    json(&tools::call(&call.engine, origin, request).await?)
+}
+
+pub(super) async fn stream_tool(mut call: Call) -> Reply {
+    let request = tool_request(&mut call).await?;
+    let origin = call.origin();
+    Ok(events::respond(tools::stream(&call.engine, origin, request).await?, None))
+}
+
+async fn tool_request(call: &mut Call) -> Result<CallToolRequest, Refusal> {
+    let mut request: CallToolRequest = call.body().await?;
+    call.bind("name", &mut request.name)?;
+    Ok(request)
+}
+
+pub(super) async fn gateway(call: Call) -> Reply {
+    let config = call.engine.config();
+    let mut gateway = json!({"version": env!("CARGO_PKG_VERSION"), "grpcAddress": call.grpc_address});
+    if let Some(url) = &config.telemetry.trace_url {
+        gateway["traceUrl"] = url.as_str().into();
+    }
+    json(&gateway)
+}
+
+pub(super) async fn openapi(_: Call) -> Reply {
+    json(&openapi::document()?)
+}

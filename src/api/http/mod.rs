@@ -1,0 +1,80 @@
+//! The HTTP door: every RPC as JSON, and streams as server-sent events.
+
+mod error;
+mod events;
+mod handlers;
+mod openapi;
+mod request;
+mod routes;
+mod schemas;
+
+use std::net::SocketAddr;
+
+use axum::Router;
+use axum::extract::{Request, State};
+use axum::response::{IntoResponse, Response};
+use axum::routing::any;
+use http::header::{ALLOW, CACHE_CONTROL, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
+use http::{HeaderValue, Method, StatusCode};
+use serde::Serialize;
+
+use self::error::Refusal;
+pub(crate) use self::error::error_response;
+use self::request::Call;
+pub(super) use self::request::read_json;
+use self::routes::ROUTES;
+use crate::delegation::Engine;
+use crate::error::{Error, Reason};
+
+/// What a handler answers with.
+type Reply = Result<Response, Refusal>;
+
+pub(super) fn routes(engine: &Engine, grpc_address: SocketAddr) -> Router {
+    // Axum cannot match a verb after a parameter, as in `{agent}:stream`, so the table does its own matching.
+    Router::new().route("/v1/{*path}", any(dispatch)).with_state((engine.clone(), grpc_address))
+}
+
+/// Gives the unknown routes and methods of every door in `router` the API's error shape.
+pub(super) fn refuse_the_rest(router: Router) -> Router {
+    router
+        .fallback(|request: Request| async move { no_route(&request) })
+        .method_not_allowed_fallback(|request: Request| async move { wrong_method(&request) })
+}
+
+async fn dispatch(State((engine, grpc_address)): State<(Engine, SocketAddr)>, request: Request) -> Response {
+    let method = if request.method() == Method::HEAD { &Method::GET } else { request.method() };
+    let Some((route, name)) = ROUTES.iter().find_map(|route| Some((route, route.name_in(request.uri().path())?)))
+    else {
+        return no_route(&request);
+    };
+    if route.method != method {
+        let mut response = wrong_method(&request);
+        let allowed = if route.method == Method::GET { "GET, HEAD" } else { "POST" };
+        response.headers_mut().insert(ALLOW, HeaderValue::from_static(allowed));
+        return response;
+    }
+    (route.handler)(Call::new(engine, grpc_address, name, request)).await.into_response()
+}
+
+fn no_route(request: &Request) -> Response {
+    let path = request.uri().path();
+    let message = format!("nothing is served at {path:?}; /v1/openapi.json lists the routes");
+    error_response(&Error::new(Reason::UnknownRoute, message))
+}
+
+fn wrong_method(request: &Request) -> Response {
+    let (method, path) = (request.method(), request.uri().path());
+    let message = format!("{path:?} does not take {method}; the Allow header names the methods that it takes");
+    Refusal::invalid(StatusCode::METHOD_NOT_ALLOWED, message).into_response()
+}
+
+fn json(value: &impl Serialize) -> Reply {
+    let mut body = serde_json::to_vec(value).map_err(|error| Error::new(Reason::Internal, error.to_string()))?;
+    body.push(b'\n');
+    let headers = [
+        (CONTENT_TYPE, HeaderValue::from_static("application/json")),
+        (CACHE_CONTROL, HeaderValue::from_static("no-store")),
+        (X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff")),
+    ];
+    Ok((headers, body).into_response())
+}

@@ -1,0 +1,145 @@
+//! Reads a request: its caller, its query and its body, within the limits.
+
+use std::mem;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::extract::{Query, Request};
+use bytes::Bytes;
+use http::header::CONTENT_TYPE;
+use http::request::Parts;
+use http::{HeaderMap, StatusCode};
+use http_body::Body as _;
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use serde::de::DeserializeOwned;
+
+use super::error::Refusal;
+use crate::a2a::wire::nests_deeper;
+use crate::config::Limits;
+use crate::delegation::{Caller, Engine, Origin};
+use crate::error::{Error, Reason};
+
+/// How long a body may take to arrive, from the end of the headers.
+const BODY_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// One request to a known route.
+pub(super) struct Call {
+    pub(super) engine: Engine,
+    /// Where the gRPC listener is bound.
+    pub(super) grpc_address: SocketAddr,
+    pub(super) caller: Arc<Caller>,
+    /// The value of the path's parameter. Empty if the route has none.
+    pub(super) name: String,
+    head: Parts,
+    body: Body,
+}
+
+impl Call {
+    pub(super) fn new(engine: Engine, grpc_address: SocketAddr, name: String, request: Request) -> Call {
+        let (head, body) = request.into_parts();
+        Call { engine, grpc_address, caller: Caller::of(&head.extensions), name, head, body }
+    }
+
+    pub(super) fn head(&self) -> &Parts {
+        &self.head
+    }
+
+    /// Takes the headers, so it comes after [`Call::body`].
+    pub(super) fn origin(&mut self) -> Origin {
+        Origin { caller: self.caller.clone(), headers: mem::take(&mut self.head.headers), ..Origin::default() }
+    }
+
+    pub(super) fn query<T: DeserializeOwned>(&self) -> Result<T, Error> {
+        let invalid = |error| Error::new(Reason::InvalidRequest, format!("the query is not valid: {error}"));
+        Query::try_from_uri(&self.head.uri).map(|Query(query)| query).map_err(|rejection| {
+            invalid(std::error::Error::source(&rejection).map_or_else(|| rejection.to_string(), ToString::to_string))
+        })
+    }
+
+    /// The body as a message. No body at all is the empty message.
+    pub(super) async fn body<T: DeserializeOwned + Default>(&mut self) -> Result<T, Refusal> {
+        if self.head.uri.query().is_some_and(|query| !query.is_empty()) {
+            let message = "this route takes no query; put the fields in the JSON body";
+            return Err(Error::new(Reason::InvalidRequest, message).into());
+        }
+        let config = self.engine.config();
+        let bytes = read_json(&self.head.headers, mem::take(&mut self.body), &config.limits).await?;
+        let invalid = |why| Error::new(Reason::InvalidRequest, format!("the body is not a valid request: {why}"));
+        // Serde would also read an array, as the fields in order.
+        match bytes.trim_ascii_start().first() {
+            None => Ok(T::default()),
+            Some(b'{') => Ok(serde_json::from_slice(&bytes).map_err(|error| invalid(error.to_string()))?),
+            Some(_) => Err(invalid(r#"expected a JSON object, such as {"text":"hi"}"#.into()).into()),
+        }
+    }
+
+    /// Fills the message's field that the path names.
+    pub(super) fn bind(&self, key: &str, field: &mut String) -> Result<(), Error> {
+        if !field.is_empty() && *field != self.name {
+            let message = format!("`{key}` differs from the path's {:?}; leave it out", self.name);
+            return Err(Error::new(Reason::InvalidRequest, message));
+        }
+        field.clone_from(&self.name);
+        Ok(())
+    }
+}
+
+/// Reads a body that is either empty or declared to be JSON.
+pub(in crate::api) async fn read_json(headers: &HeaderMap, body: Body, limits: &Limits) -> Result<Bytes, Refusal> {
+    let size = limits.request_size;
+    let too_large = || Error::new(Reason::TooLarge, format!("the body is over {size} (limits.request_size)"));
+    if body.size_hint().lower() > size.0 as u64 {
+        return Err(too_large().into());
+    }
+    let bytes = match tokio::time::timeout(BODY_TIMEOUT, Limited::new(body, size.0).collect()).await {
+        Ok(Ok(body)) => body.to_bytes(),
+        Ok(Err(error)) if error.is::<LengthLimitError>() => return Err(too_large().into()),
+        Ok(Err(error)) => return Err(Error::new(Reason::InvalidRequest, format!("the body broke off: {error}")).into()),
+        Err(_) => {
+            let message = format!("the body did not arrive within {} seconds", BODY_TIMEOUT.as_secs());
+            return Err(Refusal::invalid(StatusCode::REQUEST_TIMEOUT, message));
+        }
+    };
+    // A web page can send any other type to any address without asking first.
+    if !bytes.is_empty() && !declares_json(headers) {
+        let message = "the body must be JSON; send the header Content-Type: application/json";
+        return Err(Refusal::invalid(StatusCode::UNSUPPORTED_MEDIA_TYPE, message));
+    }
+    if nests_deeper(&bytes, limits.json_depth) {
+        let message = format!("the body is nested more than {} deep (limits.json_depth)", limits.json_depth);
+        return Err(Error::new(Reason::InvalidRequest, message).into());
+    }
+    Ok(bytes)
+}
+
+fn declares_json(headers: &HeaderMap) -> bool {
+    let media_type = headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()?.split(';').next());
+    media_type.is_some_and(|media_type| media_type.trim().eq_ignore_ascii_case("application/json"))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::convert::Infallible;
+
+    use futures_util::stream;
+
+    use super::*;
+    use crate::config::Size;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_body_that_never_ends_is_given_up_on() {
+        let body = Body::from_stream(stream::pending::<Result<Bytes, Infallible>>());
+        let refusal = read_json(&HeaderMap::new(), body, &Limits::default()).await.unwrap_err();
+        assert_eq!(refusal.status, StatusCode::REQUEST_TIMEOUT);
+    }
+
+    #[tokio::test]
+    async fn a_body_of_unknown_length_is_cut_off_at_the_limit() {
+        let body = Body::from_stream(stream::repeat(Ok::<_, Infallible>(Bytes::from_static(b"    "))));
+        let limits = Limits { request_size: Size(1000), ..Limits::default() };
+        let refusal = read_json(&HeaderMap::new(), body, &limits).await.unwrap_err();
+        assert_eq!(refusal.status, StatusCode::PAYLOAD_TOO_LARGE);
+    }
+}

@@ -1,0 +1,119 @@
+//! MCP's streamable HTTP transport, with no sessions: any replica can serve any request, and an idle client costs
+//! nothing.
+//!
+//! A client cancels by closing the request, or, before the version of 2026-07-28, by a notice in another request that
+//! names the call's JSON-RPC id. Clients all count those ids from the same start, so each is given a session id that
+//! holds no state and only tells them apart.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use axum::Router;
+use axum::body::Body;
+use axum::extract::{Request, State};
+use axum::response::{IntoResponse, Response};
+use axum::routing::post;
+use http::{HeaderName, HeaderValue};
+use http_body_util::{BodyExt, Full};
+use parking_lot::Mutex;
+use rmcp::model::{RequestId, RequestMetaObject};
+use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
+use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
+use serde::Deserialize;
+use tokio_util::sync::CancellationToken;
+use uuid::Uuid;
+
+use super::Tools;
+use crate::api::http::read_json;
+use crate::delegation::{Caller, Engine, Origin};
+
+const SESSION_ID: HeaderName = HeaderName::from_static("mcp-session-id");
+
+/// A call in flight: its caller's name, its session and its id.
+type Key = (String, HeaderValue, RequestId);
+type Running = Arc<Mutex<HashMap<Key, CancellationToken>>>;
+
+pub(in crate::api) fn routes(engine: &Engine) -> Router {
+    Router::new().route("/mcp", post(serve)).with_state((engine.clone(), Running::default()))
+}
+
+/// As much of a message as is needed here. rmcp reads all of it, and answers a malformed one.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Envelope {
+    method: String,
+    id: Option<RequestId>,
+    params: Params,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Params {
+    request_id: Option<RequestId>,
+    #[serde(rename = "_meta")]
+    meta: Option<RequestMetaObject>,
+}
+
+async fn serve(State((engine, running)): State<(Engine, Running)>, request: Request) -> Response {
+    let (head, body) = request.into_parts();
+    let body = match read_json(&head.headers, body, &engine.config().limits).await {
+        Ok(body) => body,
+        Err(refusal) => return refusal.into_response(),
+    };
+    let caller = Caller::of(&head.extensions);
+    let key = |id: Option<RequestId>| Some((caller.name.clone(), head.headers.get(SESSION_ID)?.clone(), id?));
+    let Envelope { method, id, params } = serde_json::from_slice(&body).unwrap_or_default();
+    let canceled = CancellationToken::new();
+    let mut entry = None;
+    match method.as_str() {
+        "tools/call" => entry = key(id).map(|key| Entry::new(running, key, canceled.clone())),
+        "notifications/cancelled" => {
+            if let Some(call) = key(params.request_id).and_then(|key| running.lock().remove(&key)) {
+                call.cancel();
+            }
+        }
+        _ => {}
+    }
+
+    let tools =
+        Tools { engine, origin: Origin { caller, headers: head.headers.clone(), ..Origin::default() }, canceled };
+    // Host and Origin are checked in front of every door, against the gateway's own settings.
+    let config = StreamableHttpServerConfig::default()
+        .disable_allowed_hosts()
+        .with_legacy_session_mode(false)
+        // The official Python client takes a JSON reply of any size, and a streamed one only up to 1 MiB.
+        .with_json_response(params.meta.is_none_or(|meta| meta.get_progress_token().is_none()))
+        .with_max_request_body_bytes(body.len());
+    let service =
+        StreamableHttpService::new(move || Ok(tools.clone()), Arc::new(NeverSessionManager::default()), config);
+    let mut response = service.handle(Request::from_parts(head, Full::new(body))).await;
+    if method == "initialize"
+        && let Ok(session) = HeaderValue::try_from(Uuid::new_v4().to_string())
+    {
+        response.headers_mut().insert(SESSION_ID, session);
+    }
+    response.headers_mut().insert("x-accel-buffering", HeaderValue::from_static("no"));
+    // The call runs for as long as its response's body lives, so the body holds the entry.
+    response.map(|body| {
+        Body::new(body.map_frame(move |frame| {
+            let _ = &entry;
+            frame
+        }))
+    })
+}
+
+/// Keeps a call among those running until it is dropped.
+struct Entry(Running, Key);
+
+impl Entry {
+    fn new(running: Running, key: Key, canceled: CancellationToken) -> Entry {
+        running.lock().insert(key.clone(), canceled);
+        Entry(running, key)
+    }
+}
+
+impl Drop for Entry {
+    fn drop(&mut self) {
+        self.0.lock().remove(&self.1);
+    }
+}

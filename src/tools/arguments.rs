@@ -1,0 +1,249 @@
+//! From what a model wrote to the message that an agent gets.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use crate::a2a::wire::nests_deeper;
+use crate::config::{MessageFormat, Schema, ToolConfig, pieces};
+use crate::error::{Error, Reason, Result};
+use crate::proto::Part;
+
+const EXAMPLE: &str = r#"such as {"message": "what you want done"}"#;
+
+/// The names of the arguments with which a model answers an agent's question.
+#[derive(Clone, Copy)]
+pub(super) struct AnswerKeys {
+    pub(super) task_id: &'static str,
+    pub(super) context_id: &'static str,
+    pub(super) answer: &'static str,
+}
+
+impl AnswerKeys {
+    /// A name that the tool's own schema declares keeps its meaning there, and Baton takes a longer one.
+    pub(super) fn beside(declares: impl Fn(&str) -> bool) -> AnswerKeys {
+        let pick = |short, long| if declares(short) { long } else { short };
+        AnswerKeys {
+            task_id: pick("task_id", "baton_task_id"),
+            context_id: pick("context_id", "baton_context_id"),
+            answer: pick("answer", "baton_answer"),
+        }
+    }
+}
+
+/// What to send.
+#[derive(Debug, Default, PartialEq)]
+pub(super) struct Message {
+    pub(super) text: String,
+    pub(super) parts: Vec<Part>,
+    /// The task and context ids, if the model is answering a question.
+    pub(super) answers: Option<(String, String)>,
+}
+
+/// One call's arguments.
+pub(super) struct Arguments<'a> {
+    tool_name: &'a str,
+    /// What is sent, so that no number is rounded.
+    json: &'a str,
+    pub(super) value: Value,
+}
+
+impl<'a> Arguments<'a> {
+    pub(super) fn parse(tool_name: &'a str, json: &'a str, depth: usize) -> Result<Self> {
+        let json = if matches!(json.trim(), "" | "null") { "{}" } else { json.trim() };
+        if nests_deeper(json.as_bytes(), depth) {
+            return Err(invalid(tool_name, format_args!("they are nested more than {depth} deep")));
+        }
+        let value = serde_json::from_str(json)
+            .map_err(|error| invalid(tool_name, format_args!("they are not JSON ({error}); pass one JSON object")))?;
+        Ok(Arguments { tool_name, json, value })
+    }
+
+    /// Checks the arguments and makes them a message. `task_id` is the request's own, which makes them an answer.
+    pub(super) fn into_message(mut self, tool: &ToolConfig, task_id: &str) -> Result<Message> {
+        let keys = AnswerKeys::beside(|name| tool.declares(name));
+        let answers = self.answers(keys);
+        // Models fill optional arguments with nothing, where a closed schema has made Baton declare these.
+        let blank = |value: &Value| value.is_null() || value == "";
+        let is_ours = |key: &&str| self.value.get(key).is_some_and(|value| answers.is_some() || blank(value));
+        let answer = self.value[keys.answer].as_str().filter(|text| !text.is_empty()).map(str::to_owned);
+        let mut ours: Vec<_> = [keys.task_id, keys.context_id].into_iter().filter(is_ours).collect();
+        ours.extend(Some(keys.answer).filter(|key| self.value.get(key).is_some_and(blank)));
+        let json = self.without(&ours);
+
+        let is_answer = answers.is_some() || !task_id.is_empty();
+        if let Some(text) = answer.filter(|_| is_answer) {
+            return Ok(Message { text, answers, ..Message::default() });
+        }
+        // An answer fits the agent's question, and not the schema or the template of the first call.
+        let format = match &tool.message {
+            MessageFormat::Template(_) if is_answer => &MessageFormat::Auto,
+            format => format,
+        };
+        match &tool.input_schema {
+            Some(schema) if !is_answer => check(self.tool_name, schema, &self.value)?,
+            _ => self.check_without_schema()?,
+        }
+        let lone = self.lone_string().filter(|text| !text.is_empty());
+        let (text, data) = match (format, lone) {
+            (MessageFormat::Template(template), _) => (fill(template, &json), None),
+            (MessageFormat::Data, _) => (String::new(), Some(json)),
+            (_, Some(text)) => (text.to_owned(), None),
+            (MessageFormat::Text, None) => (json, None),
+            (MessageFormat::Auto, None) => (json.clone(), Some(json)),
+        };
+        Ok(Message { text, parts: data.into_iter().map(Part::data).collect(), answers })
+    }
+
+    /// Either id alone may well be the agent's own business; only the pair is taken for an answer.
+    fn answers(&self, keys: AnswerKeys) -> Option<(String, String)> {
+        let task_id = self.value[keys.task_id].as_str().filter(|id| !id.is_empty())?;
+        Some((task_id.to_owned(), self.value[keys.context_id].as_str()?.to_owned()))
+    }
+
+    /// Removes `keys`, and returns the JSON of what is left.
+    fn without(&mut self, keys: &[&str]) -> String {
+        let Some(object) = self.value.as_object_mut().filter(|_| !keys.is_empty()) else { return self.json.into() };
+        object.retain(|key, _| !keys.contains(&key.as_str()));
+        let mut members = members(self.json);
+        members.retain(|key, _| object.contains_key(key));
+        serde_json::to_string(&members).unwrap_or_default()
+    }
+
+    fn check_without_schema(&self) -> Result<()> {
+        let is_empty = self.lone_string().is_some_and(|text| text.trim().is_empty());
+        match &self.value {
+            Value::Object(members) if members.is_empty() || is_empty => {
+                Err(invalid(self.tool_name, format_args!("they say nothing; pass an object {EXAMPLE}")))
+            }
+            Value::Object(_) | Value::String(_) if !is_empty => Ok(()),
+            _ => Err(invalid(self.tool_name, format_args!("pass an object {EXAMPLE}"))),
+        }
+    }
+
+    fn lone_string(&self) -> Option<&str> {
+        match &self.value {
+            Value::Object(members) if members.len() == 1 => members.values().next()?.as_str(),
+            other => other.as_str(),
+        }
+    }
+}
+
+pub(super) fn check(tool_name: &str, schema: &Schema, arguments: &Value) -> Result<()> {
+    schema.check(arguments).map_err(|faults| {
+        let names = schema.json()["properties"].as_object().into_iter().flat_map(|properties| properties.keys());
+        match names.map(String::as_str).collect::<Vec<_>>().join(", ") {
+            names if names.is_empty() => invalid(tool_name, faults),
+            names => invalid(tool_name, format_args!("{faults}. Its arguments are: {names}")),
+        }
+    })
+}
+
+fn invalid(tool_name: &str, why: impl std::fmt::Display) -> Error {
+    let message =
+        format!("the arguments of {tool_name} are not valid: {why}. Nothing was sent; correct them and call again");
+    Error::new(Reason::InvalidArguments, message)
+}
+
+fn members(json: &str) -> BTreeMap<String, &RawValue> {
+    serde_json::from_str(json).unwrap_or_default()
+}
+
+/// One pass, so that an argument which looks like a placeholder stays text. An absent argument leaves nothing.
+fn fill(template: &str, json: &str) -> String {
+    let members = members(json);
+    let mut text = String::new();
+    for (piece, name) in pieces(template) {
+        text += piece;
+        if let Some(json) = name.and_then(|name| members.get(name)).filter(|json| json.get() != "null") {
+            text += &super::as_text(json.get());
+        }
+    }
+    text
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn send(tool: &ToolConfig, json: &str) -> Result<Message> {
+        Arguments::parse("plan", json, 10)?.into_message(tool, "")
+    }
+
+    fn text(text: &str) -> Message {
+        Message { text: text.into(), ..Message::default() }
+    }
+
+    fn closed(message: MessageFormat) -> ToolConfig {
+        let properties = json!({"city": {"type": "string"}, "days": {"type": "integer", "minimum": 1}});
+        let schema = json!({"properties": properties, "required": ["city"], "additionalProperties": false});
+        ToolConfig { input_schema: Some(schema.try_into().unwrap()), message, ..ToolConfig::default() }
+    }
+
+    #[test]
+    fn a_lone_string_is_sent_as_text() {
+        for json in [r#"{"query":"hi"}"#, r#""hi""#] {
+            assert_eq!(send(&ToolConfig::default(), json).unwrap(), text("hi"));
+        }
+    }
+
+    #[test]
+    fn other_arguments_are_sent_exactly_as_written() {
+        let json = r#"{"order":123456789012345678901234567890,"a":1.0}"#;
+        let as_format = |message| send(&ToolConfig { message, ..ToolConfig::default() }, json).unwrap();
+        assert_eq!(as_format(MessageFormat::Auto), Message { parts: vec![Part::data(json)], ..text(json) });
+        assert_eq!(as_format(MessageFormat::Data), Message { parts: vec![Part::data(json)], ..text("") });
+        assert_eq!(as_format(MessageFormat::Text), text(json));
+    }
+
+    #[test]
+    fn a_template_is_filled_once_and_keeps_other_braces() {
+        let tool = closed(MessageFormat::Template(r#"{days} days in {city}, as {"a": {}}"#.into()));
+        let message = send(&tool, r#"{"city":"{days}","days":2}"#).unwrap();
+        assert_eq!(message, text(r#"2 days in {days}, as {"a": {}}"#));
+    }
+
+    #[test]
+    fn every_fault_is_named_with_its_place() {
+        let error = send(&closed(MessageFormat::Auto), r#"{"days":0,"town":"Oslo"}"#).unwrap_err();
+        assert_eq!(error.reason(), Reason::InvalidArguments);
+        for part in ["missing properties 'city'", "at /days: must be >=1", "'town' not allowed", "are: city, days"] {
+            assert!(error.to_string().contains(part), "{error}");
+        }
+    }
+
+    #[test]
+    fn arguments_that_say_nothing_are_refused() {
+        for json in ["", "{}", r#"{"q":" "}"#, r#""""#, "[1]", "7", "{", "[[[[[[[[[[[[]]]]]]]]]]]]"] {
+            assert_eq!(send(&ToolConfig::default(), json).unwrap_err().reason(), Reason::InvalidArguments, "{json}");
+        }
+    }
+
+    #[test]
+    fn an_answer_needs_both_ids_and_is_not_held_to_the_schema() {
+        let answer = Message { answers: Some(("t".into(), "c".into())), ..text("EU") };
+        for json in [r#""answer":"EU","city":"Oslo""#, r#""region":"EU""#] {
+            let json = format!(r#"{{"task_id":"t","context_id":"c",{json}}}"#);
+            assert_eq!(send(&closed(MessageFormat::Auto), &json).unwrap(), answer);
+        }
+        assert_eq!(send(&ToolConfig::default(), r#"{"task_id":"OPS-1"}"#).unwrap(), text("OPS-1"));
+    }
+
+    #[test]
+    fn blank_answer_arguments_are_ignored() {
+        let json = r#"{"city":"Oslo","task_id":"","context_id":null,"answer":""}"#;
+        assert_eq!(send(&closed(MessageFormat::Auto), json).unwrap(), text("Oslo"));
+    }
+
+    #[test]
+    fn a_tools_own_task_id_stays_its_own() {
+        let schema = json!({"properties": {"task_id": {}, "context_id": {}}});
+        let tool = ToolConfig { input_schema: Some(schema.try_into().unwrap()), ..ToolConfig::default() };
+        assert_eq!(send(&tool, r#"{"task_id":"t","context_id":"c"}"#).unwrap().answers, None);
+        let json = r#"{"baton_task_id":"t","baton_context_id":"c","answer":"EU"}"#;
+        assert_eq!(send(&tool, json).unwrap().answers, Some(("t".into(), "c".into())));
+    }
+}

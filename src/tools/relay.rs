@@ -1,0 +1,77 @@
+//! A tool call as a stream: the delegation's events, with the result right after the outcome.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use futures_util::{Stream, StreamExt};
+
+use super::result::Shape;
+use crate::config::DelegationMode;
+use crate::delegation::{Caller, Engine, Events};
+use crate::error::{Error, Reason, Result};
+use crate::proto::part::Content;
+use crate::proto::stream_call_tool_response::Kind;
+use crate::proto::{CallToolResponse, StreamCallToolResponse, event};
+
+pub(crate) struct Relay {
+    /// Absent if there is nothing more to relay.
+    source: Option<(Events, DelegationMode, Shape)>,
+    /// The result, between the outcome and the next poll.
+    response: Option<Box<CallToolResponse>>,
+}
+
+impl Relay {
+    pub(super) fn new(events: Events, mode: DelegationMode, shape: Shape) -> Relay {
+        Relay { source: Some((events, mode, shape)), response: None }
+    }
+
+    /// The stream of a call that has no events.
+    pub(super) fn of(response: CallToolResponse) -> Relay {
+        Relay { source: None, response: Some(Box::new(response)) }
+    }
+
+    /// The next step toward the result, for a caller who wants that result as `call` would give it: with its files
+    /// whole, and with background lanes left to go on.
+    pub(crate) async fn advance(&mut self, engine: &Engine, caller: &Caller) -> Result<Kind> {
+        let ended = || Error::new(Reason::Internal, "the delegation ended with no outcome");
+        let mut step = self.next().await.transpose()?.and_then(|message| message.kind).ok_or_else(ended)?;
+        if let Kind::Response(response) = &mut step {
+            if let Some((events, ..)) = &mut self.source {
+                events.let_go();
+            }
+            let artifacts = response.outcome.iter().flat_map(|outcome| &outcome.artifacts);
+            let mut contents = artifacts.flat_map(|artifact| &artifact.parts).map(|part| &part.content);
+            if contents.any(|content| matches!(content, Some(Content::Raw(bytes)) if bytes.is_empty())) {
+                response.outcome = engine.get(caller, &response.delegation_id).await?.outcome;
+            }
+        }
+        Ok(step)
+    }
+}
+
+impl Stream for Relay {
+    type Item = Result<StreamCallToolResponse>;
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        let this = &mut *self;
+        let send = |kind| Poll::Ready(Some(Ok(StreamCallToolResponse { kind: Some(kind) })));
+        loop {
+            if let Some(response) = this.response.take() {
+                return send(Kind::Response(*response));
+            }
+            let Some((events, mode, shape)) = &mut this.source else { return Poll::Ready(None) };
+            let Some(event) = ready!(events.poll_next_unpin(context)).transpose()? else { return Poll::Ready(None) };
+            if let Some(outcome) = event.outcome().filter(|outcome| Error::after(outcome).is_none()) {
+                this.response = Some(Box::new(shape.respond(event.delegation_id.clone(), outcome.clone())));
+            }
+            let is_handoff = matches!(event.kind, Some(event::Kind::Handoff(_))) && event.lane_id.is_empty();
+            if *mode == DelegationMode::Streaming || is_handoff {
+                return send(Kind::Event(event));
+            }
+            if this.response.is_some() {
+                events.let_go();
+                this.source = None;
+            }
+        }
+    }
+}
