@@ -1,7 +1,18 @@
 //! Speaking to agents: cards, and one module for each dialect and binding. No rule about what events mean lives here.
 
+mod binding;
+mod cache;
+mod card;
+mod channel;
+mod client;
+mod credentials;
 pub(crate) mod extension;
+mod failure;
+mod net;
+mod profile;
 pub(crate) mod proto;
+mod quote;
+mod remote;
 mod transport;
 pub(crate) mod wire;
 
@@ -13,6 +24,6 @@ use crate::config::{AgentConfig, Limits};
 use crate::error::Result;
 
 /// The transport for an agent. Nothing touches the network until it is used.
-pub(crate) fn transport(_agent: &AgentConfig, _limits: &Limits) -> Result<Arc<dyn Transport>> {
-    todo!()
+pub(crate) fn transport(agent: &AgentConfig, limits: &Limits) -> Result<Arc<dyn Transport>> {
+    Ok(Arc::new(remote::Remote::new(agent, limits)?))
 }

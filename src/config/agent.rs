@@ -23,6 +23,29 @@ pub(crate) struct AgentConfig {
     /// Headers of the caller's request that are passed on to the agent.
     #[serde(default)]
     pub(crate) forward_headers: Vec<String>,
+    /// Where the card is. `url` is then the endpoint itself.
+    pub(crate) card_url: Option<Url>,
+    /// Files of public keys. If there are any, the card must be signed by one of them.
+    #[serde(default)]
+    pub(crate) card_keys: Vec<std::path::PathBuf>,
+    /// Other origins that the card may lead to. They get no credentials.
+    #[serde(default)]
+    pub(crate) allowed_origins: Vec<Url>,
+    /// The only version of A2A to speak.
+    pub(crate) protocol: Option<super::Protocol>,
+    /// The only binding to use.
+    pub(crate) binding: Option<super::Binding>,
+    /// Replaces what the card says about streaming.
+    pub(crate) streaming: Option<bool>,
+    /// Replaces the card's tenant.
+    pub(crate) tenant: Option<String>,
+    /// URIs of A2A extensions to ask for in every request.
+    #[serde(default)]
+    pub(crate) extensions: Vec<String>,
+    #[serde(default)]
+    pub(crate) credentials: super::CredentialsConfig,
+    #[serde(default)]
+    pub(crate) tls: super::AgentTlsConfig,
     /// Replaces the card's description.
     pub(crate) description: Option<String>,
     /// How the agent reports tool calls, thinking and sub-agents, where the built-in shapes do not fit.
@@ -39,6 +62,16 @@ impl AgentConfig {
             detached_timeout: None,
             headers: BTreeMap::new(),
             forward_headers: Vec::new(),
+            card_url: None,
+            card_keys: Vec::new(),
+            allowed_origins: Vec::new(),
+            protocol: None,
+            binding: None,
+            streaming: None,
+            tenant: None,
+            extensions: Vec::new(),
+            credentials: Default::default(),
+            tls: Default::default(),
             description: None,
             conventions: ConventionsConfig::default(),
         }

@@ -12,6 +12,7 @@ mod file;
 mod journal;
 mod limits;
 mod listen;
+mod outbound;
 mod schema;
 mod telemetry;
 mod tools;
@@ -26,7 +27,7 @@ use serde::Deserialize;
 pub(crate) use self::file::{changes, load};
 pub use self::tools::{DelegationMode, MessageFormat, ResultFormat};
 pub(crate) use self::{
-    agent::*, conventions::*, journal::*, limits::*, listen::*, schema::*, telemetry::*, tools::*, values::*,
+    agent::*, conventions::*, journal::*, limits::*, listen::*, outbound::*, schema::*, telemetry::*, tools::*, values::*,
 };
 
 /// Everything that can be configured. Every section has defaults.

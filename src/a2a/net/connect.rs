@@ -1,0 +1,162 @@
+//! Opens one connection: directly, or through the proxy that the environment names.
+
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use http::{HeaderValue, Uri};
+use hyper_util::client::legacy::connect::proxy::Tunnel;
+use hyper_util::client::legacy::connect::{Connected, Connection, HttpConnector};
+use hyper_util::client::proxy::matcher::{Intercept, Matcher};
+use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tonic::codegen::{Service, StdError};
+
+use super::root_cause;
+use super::tls::{Tls, Trust};
+
+/// For the name lookup, the proxy and the TLS handshake together.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const KEEP_ALIVE: Duration = Duration::from_secs(15);
+
+#[derive(Clone)]
+pub(super) struct Connector {
+    tls: Arc<Tls>,
+    /// `None` for the connection to a proxy itself.
+    proxies: Option<Arc<Matcher>>,
+    http2: bool,
+}
+
+impl Connector {
+    pub(super) fn new(tls: Tls) -> Connector {
+        Connector { tls: Arc::new(tls), proxies: Some(Arc::new(Matcher::from_env())), http2: false }
+    }
+
+    pub(super) fn for_http2(&self) -> Connector {
+        Connector { http2: true, ..self.clone() }
+    }
+
+    /// What a request must carry itself, because a proxy forwards it rather than tunnels it.
+    pub(super) fn proxy_authorization(&self, uri: &Uri) -> Option<HeaderValue> {
+        if is_https(uri) { None } else { self.proxy_for(uri)?.basic_auth().cloned() }
+    }
+
+    /// A proxy's loopback is not ours, so a sidecar's own agent is never proxied.
+    fn proxy_for(&self, uri: &Uri) -> Option<Intercept> {
+        let is_local =
+            |host: &str| host == "localhost" || host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback());
+        self.proxies.as_ref().filter(|_| !is_local(host(uri)))?.intercept(uri)
+    }
+
+    async fn connect(self, uri: Uri) -> Result<Link, StdError> {
+        let link = match self.proxy_for(&uri) {
+            Some(proxy) => self.through(&proxy, &uri).await.map_err(|error| {
+                let place = proxy.uri().authority().map_or("", |authority| authority.as_str());
+                format!("the proxy at {place} failed: {}", root_cause(&*error))
+            })?,
+            None => {
+                let mut tcp = HttpConnector::new();
+                tcp.enforce_http(false);
+                tcp.set_nodelay(true);
+                tcp.set_keepalive(Some(KEEP_ALIVE));
+                tcp.set_keepalive_interval(Some(KEEP_ALIVE));
+                tcp.set_keepalive_retries(Some(3));
+                Link { io: Box::new(tcp.call(uri.clone()).await?.into_inner()), forwarded: false }
+            }
+        };
+        if !is_https(&uri) {
+            return Ok(link);
+        }
+        Ok(Link { io: Box::new(self.tls.handshake(host(&uri), self.http2, link).await?), forwarded: false })
+    }
+
+    async fn through(&self, proxy: &Intercept, uri: &Uri) -> Result<Link, StdError> {
+        if !matches!(proxy.uri().scheme_str(), Some("http" | "https")) {
+            return Err("only http:// and https:// proxies are supported".into());
+        }
+        let mut to_proxy = Connector { tls: Arc::new(Tls::new(Trust::default())?), proxies: None, http2: false };
+        if !is_https(uri) && !self.http2 {
+            return Ok(Link { forwarded: true, ..to_proxy.call(proxy.uri().clone()).await?.into_inner() });
+        }
+        let mut tunnel = Tunnel::new(proxy.uri().clone(), to_proxy);
+        if let Some(credentials) = proxy.basic_auth() {
+            tunnel = tunnel.with_auth(credentials.clone());
+        }
+        let port = uri.port_u16().unwrap_or(if is_https(uri) { 443 } else { 80 });
+        Ok(tunnel.call(format!("{}:{port}", uri.host().unwrap_or_default()).parse()?).await?.into_inner())
+    }
+}
+
+fn is_https(uri: &Uri) -> bool {
+    uri.scheme_str() == Some("https")
+}
+
+fn host(uri: &Uri) -> &str {
+    uri.host().unwrap_or_default().trim_matches(['[', ']'])
+}
+
+impl Service<Uri> for Connector {
+    type Response = TokioIo<Link>;
+    type Error = StdError;
+    type Future = BoxFuture<'static, Result<Self::Response, StdError>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), StdError>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, uri: Uri) -> Self::Future {
+        let connector = self.clone();
+        Box::pin(async move {
+            let link = tokio::time::timeout(CONNECT_TIMEOUT, connector.connect(uri)).await;
+            link.map_err(|_| format!("no answer in {CONNECT_TIMEOUT:?}"))?.map(TokioIo::new)
+        })
+    }
+}
+
+trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
+
+/// An open connection.
+pub(super) struct Link {
+    io: Box<dyn Io>,
+    /// It leads to a proxy that needs each request's whole URL.
+    forwarded: bool,
+}
+
+impl Connection for Link {
+    fn connected(&self) -> Connected {
+        Connected::new().proxy(self.forwarded)
+    }
+}
+
+impl AsyncRead for Link {
+    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, into: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.io).poll_read(cx, into)
+    }
+}
+
+impl AsyncWrite for Link {
+    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.io).poll_write(cx, bytes)
+    }
+
+    fn poll_write_vectored(mut self: Pin<&mut Self>, cx: &mut Context<'_>, all: &[IoSlice]) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.io).poll_write_vectored(cx, all)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.io.is_write_vectored()
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.io).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.io).poll_shutdown(cx)
+    }
+}
