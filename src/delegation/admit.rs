@@ -157,7 +157,8 @@ impl Engine {
         };
         let inherited = origin.options.inherit_token.then(|| Token::inherited(&origin.headers)).flatten();
         let (token, detached) = (inherited.unwrap_or_else(|| Token::new(&id)), request.detach);
-        record.unsent = durable.map(|_| Box::new(request.clone()));
+        // Attached work falls back to memory if the store is slow, and a record that lands late must not be sent again.
+        record.unsent = durable.filter(|_| detached).map(|_| Box::new(request.clone()));
         let outgoing = request::outgoing(request, &record.message_id, &token, origin.options.stream);
         let observer = self.0.telemetry.begin(Beginning {
             delegation_id: &id,

@@ -99,7 +99,7 @@ impl Ledger {
                     return Ok(first.map(|first| (first, store.clone())));
                 }
                 Err(error) if required => return Err(error),
-                Err(_) => self.record.unsent = None,
+                Err(_) => {}
             }
         }
         Ok(self.store.create(&self.record, &self.batch).await?.map(|first| (first, self.store.clone())))
