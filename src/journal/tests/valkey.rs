@@ -2,6 +2,7 @@ use std::process::{Child, Command, Stdio};
 use std::sync::LazyLock;
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 use futures_util::future::join_all;
 use redis::FromRedisValue;
 use tempfile::TempDir;
@@ -191,6 +192,21 @@ async fn a_server_that_cannot_be_written_says_why_and_loses_nothing() {
         assert_eq!(store.claim().await, Ok(vec![running(why)]));
         assert_eq!(store.read(why, 0, false).await.unwrap().events, events(1..=1));
     }
+}
+
+#[tokio::test]
+async fn a_silent_server_keeps_only_one_call_waiting() {
+    let server = Server::start().await;
+    let store = &*durable(&server.config());
+    begin(store, "a").await;
+    server.command::<()>("CLIENT PAUSE 3600000 WRITE");
+    assert_refused(store.create(&running("b"), &[]).await, "did not answer");
+    // They are polled once, so at most one of them has been let through.
+    let mut calls = [store.get("a"), store.get("a")];
+    assert!(calls.iter_mut().filter_map(|call| call.now_or_never()).any(|result| result.is_err()));
+    server.command::<()>("CLIENT UNPAUSE");
+    drop(calls);
+    assert_eq!(eventually(async || store.get("a").await.ok()).await, Some(running("a")));
 }
 
 #[tokio::test]

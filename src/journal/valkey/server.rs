@@ -1,13 +1,14 @@
 //! The connection to Valkey, and the scripts that run over it.
 
 use std::fmt::Display;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use redis::aio::{MultiplexedConnection, PubSub};
 use redis::{AsyncConnectionConfig, Client, FromRedisValue, RedisError, RedisResult, Script, ToRedisArgs};
-use tokio::sync::OnceCell;
+use tokio::sync::{OnceCell, Semaphore};
 use uuid::Uuid;
 
 use crate::config::{JournalConfig, Secret};
@@ -44,6 +45,9 @@ pub(super) struct Server {
     client: Client,
     /// Shared by every call, made on first need, and replaced when it fails.
     connection: Mutex<Arc<OnceCell<MultiplexedConnection>>>,
+    /// The last call timed out. Until one is answered, one call at a time is tried and the others fail at once.
+    is_silent: AtomicBool,
+    probe: Semaphore,
     prefix: String,
     /// This replica's name. A restarted gateway is a new replica.
     pub(super) replica: String,
@@ -62,7 +66,15 @@ impl Server {
             return Err(invalid("journal.valkey_lease must be between 100ms and 1h"));
         }
         let (prefix, replica) = (config.valkey_prefix.clone(), Uuid::new_v4().simple().to_string());
-        Ok(Server { client, connection: Mutex::default(), prefix, replica, lease })
+        Ok(Server {
+            client,
+            connection: Mutex::default(),
+            is_silent: false.into(),
+            probe: Semaphore::new(1),
+            prefix,
+            replica,
+            lease,
+        })
     }
 
     /// Unlike keys, channels are shared by all of a server's databases.
@@ -101,6 +113,8 @@ impl Server {
         &self,
         send: impl Fn(MultiplexedConnection) -> F,
     ) -> Result<T> {
+        let _probe =
+            self.is_silent.load(Relaxed).then(|| self.probe.try_acquire()).transpose().map_err(|_| self.silent())?;
         let deadline = tokio::time::Instant::now() + PATIENCE;
         let config = AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
         let mut may_repeat = true;
@@ -108,7 +122,9 @@ impl Server {
             let cell = self.connection.lock().clone();
             let connect = || self.client.get_multiplexed_async_connection_with_config(&config);
             let sending = async { send(cell.get_or_try_init(connect).await?.clone()).await };
-            let error = match tokio::time::timeout_at(deadline, sending).await {
+            let reply = tokio::time::timeout_at(deadline, sending).await;
+            self.is_silent.store(reply.is_err(), Relaxed);
+            let error = match reply {
                 Ok(Ok(value)) => return Ok(value),
                 // After a failover the old primary is read-only, and a new connection may find the new one.
                 Ok(Err(error)) if error.is_unrecoverable_error() || error.is_io_error() || is_read_only(&error) => {
