@@ -151,6 +151,11 @@ impl Gateway {
         Ok(within("Delegate", self.delegations().delegate(request)).await?.into_inner())
     }
 
+    /// Calls `StartDelegation`.
+    pub(crate) async fn detach(&self, request: impl IntoRequest<DelegateRequest>) -> Result<Delegation, Status> {
+        Ok(within("StartDelegation", self.delegations().start_delegation(request)).await?.into_inner())
+    }
+
     /// Calls `StreamDelegate`, and reads it to its end.
     pub(crate) async fn stream(&self, request: impl IntoRequest<DelegateRequest>) -> Transcript {
         self.open(request).await.finish().await
