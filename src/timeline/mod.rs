@@ -15,6 +15,8 @@ mod replay;
 mod seen;
 mod signals;
 mod snapshot;
+#[cfg(test)]
+mod tests;
 mod text;
 mod update;
 mod usage;
@@ -50,6 +52,7 @@ pub(crate) struct Turn<'a> {
 
 /// Something that happened to a delegation.
 #[derive(Debug)]
+#[cfg_attr(test, derive(Clone))]
 #[allow(clippy::large_enum_variant, reason = "nearly every input is an update")]
 pub(crate) enum Input {
     Handoff(Handoff),

@@ -75,10 +75,15 @@ impl Timeline {
             return !has_replied && status.state().is_settled() && self.earlier.has_status(status);
         }
         let is_opening = !self.has_task && !std::mem::replace(&mut self.has_opened, true);
+        // A history that has the caller's message has the question before it too.
+        let history_tells = own_message.is_some() && before.iter().any(|message| message.role() == Role::Agent);
         let asked_before = status.message.as_ref().map(message_print).is_some_and(|question| {
             own_message.is_some() && before.iter().any(|message| message_print(message) == question)
         });
-        if !has_replied && status.state().is_question() && (asked_before || is_opening) {
+        if !has_replied
+            && status.state().is_question()
+            && (asked_before || is_opening && !(history_tells && status.message.is_some()))
+        {
             // Without the history's word for it, this may be a new question. If so it comes again, and counts then.
             if asked_before {
                 self.earlier = Earlier::of(task);
