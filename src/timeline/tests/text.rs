@@ -49,6 +49,7 @@ fn a_growing_status_adds_only_the_unseen_rest() {
 #[test]
 fn a_status_token_is_never_dropped_for_looking_like_the_one_before() {
     let tokens = ["ha", "ha", "haha", " a", " an", " very good", " very good", "\n", "\n\n"];
+    play([working("ha"), working("ha!"), status(Completed)]).answers_once("haha!");
     play(tokens.map(working).into_iter().chain([status(Completed)])).answers_once(&tokens.concat());
 }
 
@@ -112,6 +113,12 @@ fn small_rewrites_in_a_large_answer_are_put_in_order_once() {
 fn interleaved_artifacts_stream_at_once_and_end_in_order() {
     let play = play([named("a", "A1"), named("b", "B1"), more_of("a", "A2"), more_of("b", "B2"), status(Completed)]);
     assert_eq!((&*play.outcome().text, &*play.shown("")), ("A1A2\n\nB1B2", "A1\n\nB1\n\nA2\n\nB2"));
+}
+
+#[test]
+fn artifacts_of_different_names_are_parted_by_a_blank_line() {
+    play([named("title", "Plan"), named("body", "Planning takes a day."), status(Completed)])
+        .answers_once("Plan\n\nPlanning takes a day.");
 }
 
 #[test]

@@ -25,7 +25,7 @@ fn notices_become_a_call_and_its_result_and_no_text() {
         status(Completed),
     ]);
     let activities: Vec<usize> = play.events.iter().map(|event| event.activities.len()).collect();
-    assert_eq!(activities, [0, 1, 1, 1, 0, 0, 1]);
+    assert_eq!(activities, [0, 1, 1, 1, 0, 1, 0]);
     assert_eq!(play.story("")[1], "result baton-call-1 version_service__version");
     play.answers_once("It runs v3.1.8.");
 }

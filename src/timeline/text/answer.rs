@@ -9,6 +9,7 @@ use super::restatement::{Change, Evidence, change, is_blank, is_phrase, restated
 use super::show_answer;
 use super::status::Status;
 use crate::proto::{Activity, activity::Kind};
+use crate::timeline::seen::print;
 
 const BLANK_LINE: &str = "\n\n";
 
@@ -26,7 +27,8 @@ pub(super) struct Answer {
 
 /// An artifact, or the message that stands in for one.
 struct Source {
-    name: String,
+    /// The print of its name. Many sources may share one long name.
+    name: u64,
     /// The first of the sources that it restates; else itself.
     restates: usize,
     /// How often it has been rewritten.
@@ -82,10 +84,11 @@ impl Answer {
         out: &mut Vec<Activity>,
     ) -> usize {
         let source = self.sources.len();
-        let last_name = self.sources.last().map(|last| last.name.as_str());
+        let last_name = self.sources.last().map(|last| last.name);
         // Many agents name only an artifact's first chunk, and some give every chunk a new id.
-        let name = last_name.filter(|_| opening == Opening::Delta && name.is_empty()).unwrap_or(name).to_owned();
-        let renamed = last_name != Some(&name);
+        let name =
+            last_name.filter(|_| opening == Opening::Delta && name.is_empty()).unwrap_or_else(|| print(name, &[]));
+        let renamed = last_name != Some(name);
         let evidence = match opening {
             Opening::Delta => None,
             Opening::Closing => Some(Evidence::Whole),
@@ -98,7 +101,7 @@ impl Answer {
         let restates = restatement.map_or(source, |(first, _)| first);
         let is_ending = renamed && opening != Opening::Delta && self.ends_with(text);
         // A restatement goes on from the text that it restates, with no blank line.
-        let name = if restatement.is_some() || is_ending { last_name.unwrap_or_default().to_owned() } else { name };
+        let name = if restatement.is_some() || is_ending { last_name.unwrap_or(name) } else { name };
         self.sources.push(Source { name, restates, version: 0 });
         if opening != Opening::Delta {
             status.alert();
@@ -116,7 +119,7 @@ impl Answer {
     pub(super) fn adopt(&mut self, text: &str, out: &mut Vec<Activity>) {
         if !text.is_empty() {
             let source = self.sources.len();
-            self.sources.push(Source { name: String::new(), restates: source, version: 0 });
+            self.sources.push(Source { name: print("", &[]), restates: source, version: 0 });
             self.write(source, text);
             show_answer(text, true, out);
         }

@@ -41,6 +41,8 @@ pub(super) enum Evidence {
     Pieces,
     /// Both have the same id.
     SameId,
+    /// Both have the same id, under which the text has grown before.
+    Growing,
     /// The text is known to be whole, and so no delta.
     Whole,
 }
@@ -53,16 +55,14 @@ pub(super) fn restated(earlier: &str, text: &str, evidence: Evidence) -> Option<
         return None;
     }
     let rest = &text[length..];
+    let splits_word = earlier.ends_with(char::is_alphanumeric) && rest.starts_with(char::is_alphanumeric);
     let restates = match evidence {
-        Evidence::Whole => true,
         Evidence::None if is_blank(rest) => false,
         _ if is_phrase(earlier) => true,
-        _ if is_blank(rest) => false,
-        Evidence::SameId => true,
-        Evidence::None | Evidence::Pieces => {
-            let splits_word = earlier.ends_with(char::is_alphanumeric) && rest.starts_with(char::is_alphanumeric);
-            earlier.contains(char::is_alphanumeric) && !splits_word
-        }
+        Evidence::Growing => true,
+        Evidence::Whole => !splits_word,
+        Evidence::SameId => !is_blank(rest),
+        Evidence::None | Evidence::Pieces => is_phrase(text) && earlier.contains(char::is_alphanumeric) && !splits_word,
     };
     restates.then_some(length)
 }

@@ -22,7 +22,8 @@ impl Transcript {
         let same_id = last_start.is_some() && !id.is_empty() && id == self.last_id;
         let restatement = last_start.and_then(|last_start| {
             let evidence = match () {
-                () if whole || same_id && self.last_grew => Evidence::Whole,
+                () if same_id && self.last_grew => Evidence::Growing,
+                () if whole => Evidence::Whole,
                 () if same_id => Evidence::SameId,
                 () if self.last_came_in_pieces => Evidence::Pieces,
                 () => Evidence::None,
