@@ -2,10 +2,15 @@
 
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
+mod bad_input;
+mod cases;
 mod config;
 mod durability;
+mod engine;
 mod harness;
-mod replicas;
+mod interop;
+mod nesting;
 mod reload;
+mod replicas;
 mod support;
 mod telemetry;

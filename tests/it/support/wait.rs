@@ -46,6 +46,10 @@ impl Gate {
         self.0.cancel();
     }
 
+    pub(crate) fn is_open(&self) -> bool {
+        self.0.is_cancelled()
+    }
+
     pub(crate) async fn opened(&self) {
         self.0.cancelled().await;
     }

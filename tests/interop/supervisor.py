@@ -1,0 +1,46 @@
+"""A supervisor on a2a-sdk 1.x that knows nothing of lanes: supervisor.py GATEWAY_ADDRESS
+
+Each line of its message is `AGENT TEXT`, and all are handed off at once with plain `Delegate` calls. It waits for all
+but those that end in `&`. The message `again` makes it delegate `again` to the agent named `supervisor`.
+"""
+
+import asyncio
+import sys
+
+import grpc
+from a2a import helpers
+from a2a.server.agent_execution import RequestContext
+from a2a.server.events import EventQueue
+from python_1x import Agent, Task, main
+
+messages, services = grpc.protos_and_services("baton/v1/delegation.proto")
+in_background: set[asyncio.Task[str]] = set()
+
+
+async def delegate(line: str, headers: dict[str, str]) -> str:
+    agent, text = line.removesuffix("&").split(maxsplit=1)
+    request = messages.DelegateRequest(agent=agent, text=text, parent={"background": line.endswith("&")})
+    # OpenTelemetry's instrumentation passes these two on by itself.
+    context = [(name, headers[name]) for name in ("traceparent", "baggage")]
+    async with grpc.aio.insecure_channel(sys.argv[1]) as channel:
+        try:
+            outcome = (await services.DelegationServiceStub(channel).Delegate(request, metadata=context)).outcome
+        except grpc.aio.AioRpcError as error:
+            return f"{error.code().name}: {error.details()}"
+    return outcome.text or f"{agent} gave no answer."
+
+
+class Supervisor(Agent):
+    async def execute(self, context: RequestContext, event_queue: EventQueue) -> None:
+        await event_queue.enqueue_event(helpers.new_task_from_user_message(context.message))
+        text = context.get_user_input()
+        lines = ["supervisor again"] if text == "again" else text.splitlines()
+        calls = {line: asyncio.create_task(delegate(line, context.call_context.state["headers"])) for line in lines}
+        in_background.update(call for line, call in calls.items() if line.endswith("&"))
+        answers = await asyncio.gather(*(call for call in calls.values() if call not in in_background))
+        task = Task(context, event_queue)
+        await task.chunk(" ".join(answers), append=False, last=True)
+        await task.status("completed")
+
+
+asyncio.run(main(Supervisor(), "JSONRPC"))
