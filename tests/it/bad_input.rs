@@ -163,7 +163,8 @@ mod agents {
     async fn untrusted_certificate_is_named_as_the_cause() {
         let signed = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
         let key = rustls::pki_types::PrivateKeyDer::Pkcs8(signed.signing_key.serialize_der().into());
-        let tls = rustls::ServerConfig::builder().with_no_client_auth();
+        let tls = rustls::ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
+        let tls = tls.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
         let acceptor = TlsAcceptor::from(Arc::new(tls.with_single_cert(vec![signed.cert.der().clone()], key).unwrap()));
         let port = ClosedPort::new();
         let (url, listener) = (format!("https://{}", port.address), port.listen());
