@@ -95,6 +95,10 @@ impl Handle {
         })
     }
 
+    pub(super) fn is_full(&self, fan_out: usize) -> bool {
+        self.inbox.lock().running_children >= fan_out
+    }
+
     /// Keeps attached work running for as long as the value lives.
     pub(super) fn attach(self: &Arc<Self>) -> Arc<Attachment> {
         let mut inbox = self.inbox.lock();

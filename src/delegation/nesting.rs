@@ -19,6 +19,8 @@ use crate::timeline::Child;
 
 /// How long a child waits for a parent that is between two owners.
 const TAKEOVER: Duration = Duration::from_secs(30);
+/// A child's outcome may reach its caller just before it reaches the parent's driver. It is waited for this long.
+pub(super) const CHILD_LAG: Duration = Duration::from_secs(1);
 
 /// What a delegation's children need to know of it.
 #[derive(Clone, PartialEq, prost::Message)]
@@ -98,11 +100,20 @@ impl Engine {
     /// Offers a child to its parent. Without `events`, the parent reads the child from the journal.
     pub(super) async fn offer(&self, parent: &Parent, child: Child, mut events: Option<Batches>) -> Adoption {
         let (mut backoff, give_up) = (Backoff::up_to(Duration::from_secs(1)), Instant::now() + TAKEOVER);
+        // An agent that works at the fan-out limit starts a child as soon as another has answered.
+        let (lag, fan_out) = (Instant::now() + CHILD_LAG, self.config().limits.fan_out);
+        while self.handle(&parent.id).is_some_and(|it| it.is_full(fan_out)) && Instant::now() < lag {
+            backoff.wait().await;
+        }
+        backoff.reset();
         loop {
             backoff.wait().await;
             let mut adoption = self.offer_here(&parent.id, child.clone(), events.take());
             if adoption == Adoption::Absent && parent.lineage.durable {
                 adoption = self.offer_elsewhere(&parent.id, &child).await;
+                if adoption == Adoption::Full && Instant::now() < lag {
+                    continue;
+                }
                 let is_running =
                     async || matches!(self.locate(&parent.id).await, Ok(Some((record, _))) if !record.has_ended());
                 if adoption == Adoption::Absent && self.is_ready() && Instant::now() < give_up && is_running().await {

@@ -13,13 +13,12 @@ use tokio::time::{Instant, Sleep, sleep, sleep_until};
 use super::Ledger;
 use crate::delegation::events::Batches;
 use crate::delegation::handle::{Handle, Request, Stop};
+use crate::delegation::nesting::CHILD_LAG;
 use crate::delegation::{Engine, shutting_down};
 use crate::error::{Error, Reason, Result};
 use crate::proto::Event;
 use crate::timeline::{Input, Need};
 
-/// A child's outcome may reach its caller just before it reaches the parent's driver. It is waited for this long.
-const CHILD_LAG: Duration = Duration::from_secs(1);
 /// A caller's own deadline fires a little before ours, and looks like leaving.
 const CLOCK_SKEW: Duration = Duration::from_millis(100);
 
