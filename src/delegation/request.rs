@@ -39,6 +39,11 @@ pub(super) fn check(request: &DelegateRequest, limits: &Limits) -> Result<()> {
     if request.history_length.is_some_and(|length| length < 0) {
         return Err(invalid("`history_length` is negative"));
     }
+    // They travel in a header, as a list with commas.
+    let is_uri = |uri: &String| !uri.is_empty() && uri.bytes().all(|byte| byte.is_ascii_graphic() && byte != b',');
+    if let Some(index) = request.extensions.iter().position(|uri| !is_uri(uri)) {
+        return Err(invalid(format!("`extensions[{index}]` must be a URI, with no spaces or commas")));
+    }
     let json = |text: &str| {
         if nests_deeper(text.as_bytes(), limits.json_depth) {
             return Err(format!("is nested more than {} deep (`limits.json_depth`)", limits.json_depth));

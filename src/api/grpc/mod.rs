@@ -3,9 +3,11 @@
 mod agent;
 mod delegation;
 mod origin;
+mod oversize;
 mod tool;
 
 use axum::Router;
+use axum::middleware::map_response_with_state;
 use tonic::server::NamedService;
 use tonic::service::Routes;
 use tonic_health::ServingStatus;
@@ -53,7 +55,7 @@ pub(super) fn routes(engine: &Engine, health: &Health) -> Result<Router> {
         .add_service(HealthServer::new(HealthService::from_health_reporter(health.0.clone())))
         .add_service(reflection().build_v1().map_err(unreadable)?)
         .add_service(reflection().build_v1alpha().map_err(unreadable)?);
-    Ok(routes.into_axum_router())
+    Ok(routes.into_axum_router().layer(map_response_with_state(engine.config().limits.request_size, oversize::explain)))
 }
 
 /// The state that `grpc.health.v1` reports.
