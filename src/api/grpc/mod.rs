@@ -52,9 +52,9 @@ pub(super) fn routes(engine: &Engine, health: &Health) -> Result<Router> {
     let routes = Routes::new(service!(DelegationServiceServer::new(door()), engine))
         .add_service(service!(AgentServiceServer::new(door()), engine))
         .add_service(service!(ToolServiceServer::new(door()), engine))
-        .add_service(HealthServer::new(HealthService::from_health_reporter(health.0.clone())))
-        .add_service(reflection().build_v1().map_err(unreadable)?)
-        .add_service(reflection().build_v1alpha().map_err(unreadable)?);
+        .add_service(service!(HealthServer::new(HealthService::from_health_reporter(health.0.clone())), engine))
+        .add_service(service!(reflection().build_v1().map_err(unreadable)?, engine))
+        .add_service(service!(reflection().build_v1alpha().map_err(unreadable)?, engine));
     Ok(routes.into_axum_router().layer(map_response_with_state(engine.config().limits.request_size, oversize::explain)))
 }
 
