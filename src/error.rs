@@ -177,6 +177,12 @@ impl Error {
     }
 }
 
+/// A caller's own text, escaped and cut short, so that it cannot crowd out the rest of a message.
+pub(crate) fn quoted(text: &str) -> String {
+    let (start, rest) = text.split_at(text.floor_char_boundary(100));
+    format!("{start:?}{}", if rest.is_empty() { "" } else { "…" })
+}
+
 impl From<&Error> for proto::Error {
     fn from(error: &Error) -> Self {
         let reason = error.reason();

@@ -10,7 +10,7 @@ use super::request::page_size;
 use super::{Caller, Engine};
 use crate::a2a::{self, Transport};
 use crate::config::{AgentConfig, Config, Limits};
-use crate::error::{Error, Reason, Result};
+use crate::error::{Error, Reason, Result, quoted};
 use crate::proto::{self, ListAgentsRequest, ListAgentsResponse};
 use crate::timeline::Conventions;
 
@@ -57,7 +57,7 @@ impl Settings {
                 Err(Error::new(Reason::InvalidRequest, format!("`agent` is required; {}", self.known_to(caller))))
             }
             None => {
-                let message = format!("no agent is named {name:.100?}; {}", self.known_to(caller));
+                let message = format!("no agent is named {}; {}", quoted(name), self.known_to(caller));
                 Err(Error::new(Reason::UnknownAgent, message))
             }
         }

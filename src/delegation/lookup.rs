@@ -12,7 +12,7 @@ use super::backoff::Backoff;
 use super::handle::Stop;
 use super::request::page_size;
 use super::{Caller, Engine, Events, shutting_down};
-use crate::error::{Error, Reason, Result};
+use crate::error::{Error, Reason, Result, quoted};
 use crate::journal::{Filter, Position, Record, Store};
 use crate::proto::{Delegation, ListDelegationsRequest, ListDelegationsResponse};
 
@@ -29,7 +29,7 @@ pub(super) enum Place {
 }
 
 pub(super) fn unknown(id: &str) -> Error {
-    let message = format!("no delegation {id:.100?}; it never existed, or the journal no longer keeps it");
+    let message = format!("no delegation {}; it never existed, or the journal no longer keeps it", quoted(id));
     Error::new(Reason::UnknownDelegation, message)
 }
 

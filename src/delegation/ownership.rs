@@ -1,7 +1,7 @@
 //! A caller goes on only with its own tasks and conversations. To the agent, all callers are the gateway.
 
 use super::{Caller, Engine};
-use crate::error::{Error, Reason, Result};
+use crate::error::{Error, Reason, Result, quoted};
 use crate::journal::Filter;
 use crate::proto::DelegateRequest;
 
@@ -23,14 +23,14 @@ impl Engine {
             let agent = if *task_id == request.task_id { request.agent.clone() } else { String::new() };
             if !self.any(Filter { agent, task_id: task_id.clone(), ..own.clone() }).await? {
                 let message =
-                    format!("task {task_id:.100?} is not among your delegations that the journal still holds");
+                    format!("task {} is not among your delegations that the journal still holds", quoted(task_id));
                 return Err(Error::new(Reason::TaskNotFound, message).of_agent(&request.agent));
             }
         }
         if !request.context_id.is_empty() {
             let own = Filter { agent: request.agent.clone(), context_id: request.context_id.clone(), ..own };
             if !self.any(own.clone()).await? && self.any(Filter { caller: None, ..own }).await? {
-                let message = format!("conversation {:.100?} belongs to another caller", request.context_id);
+                let message = format!("conversation {} belongs to another caller", quoted(&request.context_id));
                 return Err(Error::new(Reason::PermissionDenied, message).of_agent(&request.agent));
             }
         }
