@@ -43,7 +43,7 @@ impl Played {
     fn ends(&self, state: State, text: &str) -> &Outcome {
         let outcome = self.seen.outcome();
         assert_eq!(outcome.state(), state, "{:?}", outcome.error);
-        assert!(outcome.text == text, "the answer is {:.200?}, not {text:.200?}", outcome.text);
+        assert!(outcome.text == text, "the answer is `{:.200}`, not `{text:.200}`", outcome.text);
         assert_eq!(self.agent.messages(), 1, "the message is sent once");
         outcome
     }
@@ -52,7 +52,7 @@ impl Played {
     #[track_caller]
     fn answers(&self, text: &str) {
         self.ends(State::Completed, text);
-        assert!(self.seen.shown() == text, "a window shows {:.200?}, not {text:.200?}", self.seen.shown());
+        assert!(self.seen.shown() == text, "a window shows `{:.200}`, not `{text:.200}`", self.seen.shown());
     }
 
     #[track_caller]

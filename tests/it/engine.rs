@@ -65,14 +65,16 @@ mod deadlines {
     #[tokio::test]
     async fn requests_timeout_comes_before_the_agents() {
         let agent = ScriptedAgent::streaming(half().hold()).await;
-        let seen = gateway_with(&agent, "timeout: 1h", "").await.stream(within_deadline()).await;
+        let gateway = gateway_with(&agent, "timeout: 1h", "").await;
+        let seen = gateway.stream(within_deadline()).await;
         assert_timed_out(&seen, &agent).await;
     }
 
     #[tokio::test]
     async fn agents_timeout_comes_before_the_gateways() {
         let agent = ScriptedAgent::streaming(half().hold()).await;
-        let seen = gateway_with(&agent, "timeout: 3s", "timeout: 1h").await.stream(ask("agent", "go")).await;
+        let gateway = gateway_with(&agent, "timeout: 3s", "timeout: 1h").await;
+        let seen = gateway.stream(ask("agent", "go")).await;
         assert_timed_out(&seen, &agent).await;
     }
 
@@ -89,14 +91,16 @@ mod deadlines {
         let agent = ScriptedAgent::streaming(half().hold()).await;
         let mut request = Request::new(ask("agent", "go"));
         request.set_timeout(DEADLINE);
-        let seen = gateway_with(&agent, "timeout: 1h", "").await.stream(request).await;
+        let gateway = gateway_with(&agent, "timeout: 1h", "").await;
+        let seen = gateway.stream(request).await;
         assert_timed_out(&seen, &agent).await;
     }
 
     #[tokio::test]
     async fn trickling_stream_does_not_put_the_deadline_off() {
         let agent = ScriptedAgent::streaming(half().trickle(chunk(".").append(), Duration::from_millis(20))).await;
-        let seen = Gateway::before(&agent.url()).await.stream(within_deadline()).await;
+        let gateway = Gateway::before(&agent.url()).await;
+        let seen = gateway.stream(within_deadline()).await;
         assert_timed_out(&seen, &agent).await;
     }
 
@@ -249,7 +253,7 @@ mod sending {
 
     #[tokio::test]
     async fn follow_up_turn_leaves_out_the_earlier_turns_state_and_artifacts() {
-        let earlier = task("input-required").says("Which region?").answer("Earlier.");
+        let earlier = task("input-required").says("Which region?").id("a").answer("Earlier.");
         let reply = Reply::sse([earlier.clone(), status("working"), chunk("Now.").id("b"), status("completed")]);
         let agent =
             Script::new(Dialect::V1_0).on(Call::Stream, reply).on(Call::Get, Reply::json(earlier)).start().await;

@@ -138,7 +138,7 @@ impl Transcript {
         let outcome = self.outcome();
         self.assert_gapless(0);
         assert_eq!(self.events.iter().filter_map(Event::outcome).count(), 1, "there is one outcome");
-        assert!(self.answer() == outcome.text, "the answer is {:.200?}, not {:.200?}", self.answer(), outcome.text);
+        assert!(self.answer() == outcome.text, "the answer is `{:.200}`, not `{:.200}`", self.answer(), outcome.text);
         assert!(self.lanes().iter().all(|lane| lane.state().is_settled()), "a lane is open: {:?}", self.lanes());
         let code = self.error.as_ref().map_or(0, |status| status.code() as i32);
         assert_eq!(outcome.error.as_ref().map_or(0, |error| error.code), code, "{:?}, {:?}", outcome.error, self.error);
