@@ -64,7 +64,7 @@ impl Profile {
         let plan = card::plan(client, agent, card.as_ref().zip(served.as_ref().ok().map(|served| &served.url)))?;
         let unchanged = known_card.map(|known| &known.card) == served.as_ref().ok().map(|served| &served.card);
         let learned = known.as_ref().filter(|known| unchanged && known.plan.routes == plan.routes);
-        let learned = Mutex::new(learned.map(|known| *known.learned.lock()).unwrap_or_default());
+        let learned = Mutex::new(learned.map(|known| known.learned()).unwrap_or_default());
         let mut profile = Profile { served, card, extended: false, plan, extensions: None, learned };
         profile.choose_extensions(agent);
         if client.has_credentials() && profile.card.as_ref().is_some_and(Card::has_extended_card) {
@@ -97,14 +97,18 @@ impl Profile {
         }
     }
 
+    /// A copy, so that no reader holds the lock while it calls another.
+    pub(super) fn learned(&self) -> Learned {
+        *self.learned.lock()
+    }
+
     /// The route to try first.
     pub(super) fn route(&self) -> &Route {
-        &self.plan.routes[self.learned.lock().route]
+        &self.plan.routes[self.learned().route]
     }
 
     pub(super) fn streams(&self, agent: &AgentConfig) -> bool {
-        !self.learned.lock().cannot_stream
-            && agent.streaming.unwrap_or_else(|| self.card.as_ref().is_none_or(Card::streams))
+        !self.learned().cannot_stream && agent.streaming.unwrap_or_else(|| self.card.as_ref().is_none_or(Card::streams))
     }
 
     /// Explains why every route refused a request, from the refusal that says most.
@@ -124,7 +128,7 @@ impl Profile {
 
     /// Everything but the agent's name and health.
     pub(super) fn describe(&self, client: &Client, agent: &AgentConfig) -> Agent {
-        let (learned, route) = (*self.learned.lock(), self.route());
+        let (learned, route) = (self.learned(), self.route());
         let stated = Some(&self.plan.version).filter(|version| Dialect::of_version(version) == Some(route.dialect));
         let protocol_version = match stated {
             Some(version) => version,
@@ -169,7 +173,7 @@ impl Profile {
                 route.dialect.version()
             ));
         }
-        if self.learned.lock().cannot_stream {
+        if self.learned().cannot_stream {
             warnings.push("it refuses to stream, though its card says that it can, so it is polled".into());
         }
         let schemes = card.auth_schemes();

@@ -66,7 +66,7 @@ impl Remote {
         proof: Proof,
         request: impl Fn(&'a Route) -> BoxFuture<'a, Result<T, Failure>>,
     ) -> Result<T> {
-        let (learned, routes) = (*profile.learned.lock(), &profile.plan.routes);
+        let (learned, routes) = (profile.learned(), &profile.plan.routes);
         let mut refusals: Vec<(&Route, Failure)> = Vec::new();
         for index in [learned.route].into_iter().chain((0..routes.len()).filter(|index| *index != learned.route)) {
             let route = &routes[index];
@@ -139,8 +139,7 @@ impl Remote {
     /// Asks for a task that cannot exist, where the card alone does not show that the endpoint will answer.
     async fn probe(&self, profile: &Profile) -> Result<()> {
         let vouched = |card: &super::card::Card| card.auth_schemes().is_empty() && !self.client.has_credentials();
-        if profile.learned.lock().answered
-            || (profile.card.as_ref().is_some_and(vouched) && profile.route().target.is_home)
+        if profile.learned().answered || (profile.card.as_ref().is_some_and(vouched) && profile.route().target.is_home)
         {
             return Ok(());
         }
@@ -262,8 +261,8 @@ impl Transport for Remote {
             };
         }
         // After a restart, an agent that has yet to take a message may turn out to speak 0.1.
-        let maybe_oldest = exchange.route.dialect == Dialect::V0_1
-            || (profile.plan.version.is_empty() && !profile.learned.lock().proven);
+        let maybe_oldest =
+            exchange.route.dialect == Dialect::V0_1 || (profile.plan.version.is_empty() && !profile.learned().proven);
         let id = match &listed {
             Some(id) => id,
             None if !message.task_id.is_empty() => &message.task_id,
