@@ -5,6 +5,7 @@
 mod bad_input;
 mod cases;
 mod config;
+mod conventions;
 mod durability;
 mod engine;
 mod harness;

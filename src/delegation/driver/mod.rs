@@ -72,7 +72,9 @@ impl Driver {
                 Need::Task | Need::EndOfStream | Need::Lanes if self.remote.is_open() => self.read().await?,
                 Need::Task | Need::EndOfStream => Box::pin(self.resume()).await?,
                 Need::Fetch => Box::pin(self.fetch()).await?,
-                Need::Lanes | Need::Children => self.scope.during(pending()).await?,
+                // The outcome came by polling, so no stream carries the lanes.
+                Need::Lanes => self.scope.ledger.step(Input::StreamEnded { clean: false }),
+                Need::Children => self.scope.during(pending()).await?,
             }
         }
     }
