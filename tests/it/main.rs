@@ -4,6 +4,7 @@
 
 mod bad_input;
 mod cases;
+mod cli;
 mod config;
 mod conventions;
 mod durability;
