@@ -143,3 +143,32 @@ async fn emptied_or_half_written_file_removes_no_agent() {
     write("agents: {}");
     assert!(changes.next().await.unwrap().unwrap().agents.is_empty());
 }
+
+/// Every key under the one that `around` wraps, found from what the loader says of a key that it does not know.
+fn keys(path: &str, around: &dyn Fn(&str) -> String, found: &mut Vec<String>) {
+    for shape in ["@", "{NAME: @}", "[@]"] {
+        let inside = |yaml: &str| around(&shape.replace('@', yaml));
+        let error = loaded(inside("{0: 0}")).err().map(|error| error.to_string()).unwrap_or_default();
+        let Some((_, names)) = error.split_once("the keys here are ") else { continue };
+        for name in names.split(", ") {
+            let path = format!("{path}.{name}");
+            keys(&path, &|yaml| inside(&format!("{{{name}: {yaml}}}")), found);
+            found.push(path);
+        }
+        return;
+    }
+}
+
+#[test]
+fn reference_names_every_key() {
+    let reference = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/configuration.md")).unwrap();
+    let rows = reference.lines().filter_map(|line| line.strip_prefix('|')?.split('|').next());
+    let headings = reference.lines().filter(|line| line.starts_with('#'));
+    let spans = rows.chain(headings).flat_map(|cell| cell.split('`').skip(1).step_by(2));
+    let named: Vec<_> = spans.flat_map(|key| key.split(['.', '[', ']'])).collect();
+    let mut missing = Vec::new();
+    keys("", &str::to_owned, &mut missing);
+    assert!(missing.contains(&".agents.url".to_owned()));
+    missing.retain(|path| !named.contains(&path.rsplit('.').next().unwrap()));
+    assert!(missing.is_empty(), "docs/configuration.md has no row for {missing:?}");
+}
