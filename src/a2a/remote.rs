@@ -86,6 +86,13 @@ impl Remote {
             };
             match result {
                 Err(failure) if move_on => refusals.push((route, failure)),
+                // The Python SDK 0.2 says this of an unknown method, and 0.3 of a large message, which is not worth
+                // sending on every route. So this call fails, and the next one finds out which it was.
+                Err(Failure { error, refusal: Some(Refusal::Request) }) => {
+                    profile.learned.lock().proven = false;
+                    self.profile.expire(|_| true);
+                    return Err(error);
+                }
                 result => {
                     let result = result.map_err(|failure| failure.error);
                     self.learn(profile, index, proof, result.as_ref().err());
