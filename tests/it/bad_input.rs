@@ -5,13 +5,14 @@ use std::sync::Arc;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use baton::proto::{DelegateRequest, GetAgentRequest, Health, Part, State, event::Kind, part::Content};
 use prost::Message;
+use serde_json::json;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::codec::CompressionEncoding;
 use tonic::{Code, Status};
 use tonic_types::StatusExt;
 
-use crate::support::wire::{chunk, file, status, task};
+use crate::support::wire::{Update, chunk, data, file, message, status, task};
 use crate::support::{Call, ClosedPort, Dialect, Gateway, Peer, Reply, Script, ScriptedAgent, Sdk, ask, error_info};
 
 #[track_caller]
@@ -24,10 +25,6 @@ fn assert_refused(status: &Status, code: Code, reason: &str, says: &[&str]) {
 
 fn says_ok() -> Reply {
     Reply::sse([task("working"), chunk("ok"), status("completed")])
-}
-
-async fn limited(agent: &ScriptedAgent, limits: &str) -> Gateway {
-    Gateway::start(&format!("{{ agents: {{ agent: {{ url: '{}' }} }}, limits: {{ {limits} }} }}", agent.url())).await
 }
 
 fn with_part(part: Part) -> DelegateRequest {
@@ -222,7 +219,7 @@ mod limits {
     #[tokio::test]
     async fn request_over_the_limit_is_refused_even_if_it_compresses_well() {
         let agent = ScriptedAgent::streaming(says_ok()).await;
-        let gateway = limited(&agent, "request_size: 1MiB").await;
+        let gateway = Gateway::limited(&agent.url(), "request_size: 1MiB").await;
         for mut client in [gateway.delegations(), gateway.delegations().send_compressed(CompressionEncoding::Gzip)] {
             let status = client.delegate(with_part(raw(vec![0; 2 << 20]))).await.unwrap_err();
             assert_refused(&status, Code::ResourceExhausted, "TOO_LARGE", &["request_size"]);
@@ -236,14 +233,15 @@ mod limits {
         let endless = vec![b'x'; 2 << 20];
         let stream = Reply::sse([task("working"), chunk("Half")]).raw("data: \"").raw(endless.clone()).hold();
         let agent = ScriptedAgent::streaming(stream).await;
-        let gateway = limited(&agent, "event_size: 1MiB").await;
+        let gateway = Gateway::limited(&agent.url(), "event_size: 1MiB").await;
         let seen = gateway.stream(ask("agent", "go")).await;
         assert_eq!(seen.checked().text, "Half");
         assert_refused(seen.status(), Code::ResourceExhausted, "TOO_LARGE", &["event_size"]);
         agent.first(Call::Cancel).await;
 
         let agent = ScriptedAgent::streaming(Reply::http(200, "application/json", "\"").raw(endless).hold()).await;
-        let status = limited(&agent, "event_size: 1MiB").await.delegate(ask("agent", "go")).await.unwrap_err();
+        let status =
+            Gateway::limited(&agent.url(), "event_size: 1MiB").await.delegate(ask("agent", "go")).await.unwrap_err();
         assert_refused(&status, Code::ResourceExhausted, "TOO_LARGE", &["event_size"]);
     }
 
@@ -253,11 +251,39 @@ mod limits {
         let forms = [chunk(&words).append(), chunk(file(words.as_bytes())).append(), chunk(&words).append().lane("u1")];
         for form in forms {
             let agent = ScriptedAgent::streaming(Reply::sse([task("working")]).repeat(form, usize::MAX)).await;
-            let gateway = limited(&agent, "answer_size: 1MiB").await;
+            let gateway = Gateway::limited(&agent.url(), "answer_size: 1MiB").await;
             let seen = gateway.stream(ask("agent", "go")).await;
             assert!(seen.checked().text.len() <= (1 << 20) + words.len());
             assert_refused(seen.status(), Code::ResourceExhausted, "TOO_LARGE", &["answer_size"]);
             agent.first(Call::Cancel).await;
+        }
+    }
+
+    #[tokio::test]
+    async fn progress_messages_and_tool_calls_count_towards_the_limit_too() {
+        let forms: [fn(String) -> Update; 4] = [
+            |words| status("working").says(words),
+            |words| status("working").says(data(json!({"type": "tool_use", "id": words, "name": "x", "input": {}}))),
+            |words| message(words),
+            |words| chunk(data(json!({"words": words}))).append(),
+        ];
+        for (index, form) in forms.into_iter().enumerate() {
+            let updates = (0..300).map(|number| form(format!("{number:x>10000}")));
+            let agent =
+                ScriptedAgent::streaming(Reply::sse([task("working")]).then(updates).then([status("completed")])).await;
+            let seen = Gateway::limited(&agent.url(), "answer_size: 1MiB").await.stream(ask("agent", "go")).await;
+            assert!(seen.error.is_some(), "form {index} is not limited");
+            assert_refused(seen.status(), Code::ResourceExhausted, "TOO_LARGE", &["answer_size"]);
+        }
+    }
+
+    #[tokio::test]
+    async fn agents_own_size_limit_is_explained() {
+        for (sdk, size) in [(Sdk::JavaScript1, 200_000), (Sdk::Python0_3, 20 << 20)] {
+            let gateway = Gateway::before(&Peer::shared(sdk).await.url()).await;
+            let status = gateway.delegate(with_part(raw(vec![7; size]))).await.unwrap_err();
+            assert!(status.message().to_lowercase().contains("too large"), "{sdk:?}: {status:?}");
+            assert_eq!(gateway.delegate(ask("agent", "hi")).await.unwrap().outcome.unwrap().text, "echo: hi");
         }
     }
 
@@ -289,7 +315,7 @@ mod limits {
     async fn too_many_lanes_end_the_delegation() {
         let lanes = (0..10).map(|number| chunk("x").lane(&format!("u{number}")));
         let agent = ScriptedAgent::streaming(Reply::sse([task("working")]).then(lanes).hold()).await;
-        let seen = limited(&agent, "lanes: 4").await.stream(ask("agent", "go")).await;
+        let seen = Gateway::limited(&agent.url(), "lanes: 4").await.stream(ask("agent", "go")).await;
         assert_eq!((seen.checked().state(), seen.lanes().len()), (State::Failed, 4));
         assert!(seen.status().message().contains("limits.lanes"), "{:?}", seen.status());
     }

@@ -105,6 +105,15 @@ mod deadlines {
     }
 
     #[tokio::test]
+    async fn flood_that_says_nothing_does_not_put_the_deadline_off() {
+        for noise in [": ping\n\n", "data: {\n\n"] {
+            let agent = ScriptedAgent::streaming(half().flood(noise.repeat(1000))).await;
+            let gateway = Gateway::before(&agent.url()).await;
+            assert_timed_out(&gateway.stream(within_deadline()).await, &agent).await;
+        }
+    }
+
+    #[tokio::test]
     async fn deadline_holds_for_a_caller_that_does_not_read() {
         let agent = ScriptedAgent::streaming(half().repeat(chunk("x".repeat(16 << 10)).append(), 4096).hold()).await;
         let gateway = Gateway::before(&agent.url()).await;
@@ -299,10 +308,19 @@ mod resuming {
     async fn task_that_stops_changing_after_a_break_is_given_up() {
         for dialect in [Dialect::V0_3, Dialect::V1_0] {
             let agent = Script::new(dialect).on(Call::Stream, half().cut()).start().await;
-            let seen = gateway_with(&agent, "", "stall_timeout: 1s").await.stream(ask("agent", "go")).await;
+            let seen = Gateway::limited(&agent.url(), "stall_timeout: 1s").await.stream(ask("agent", "go")).await;
             assert_eq!((seen.checked().state(), seen.answer().as_str()), (State::Failed, "Half"));
             assert_eq!(error_info(seen.status()).reason, "STREAM_BROKEN", "{dialect:?}");
         }
+    }
+
+    #[tokio::test]
+    async fn subscription_that_stays_silent_after_a_break_is_given_up() {
+        let script = Script::new(Dialect::V1_0).on(Call::Stream, half().cut());
+        let agent = script.on(Call::Subscribe, Reply::sse([]).hold()).start().await;
+        let seen =
+            Gateway::limited(&agent.url(), "stall_timeout: 1s, timeout: 20s").await.stream(ask("agent", "go")).await;
+        assert_eq!(error_info(seen.status()).reason, "STREAM_BROKEN");
     }
 
     #[tokio::test]
@@ -319,7 +337,7 @@ mod resuming {
         let mut running = Vec::new();
         for script in [streaming, polled] {
             let agent = script.start().await;
-            let gateway = gateway_with(&agent, "", "stall_timeout: 100ms").await;
+            let gateway = Gateway::limited(&agent.url(), "stall_timeout: 100ms").await;
             running.push((gateway.open(ask("agent", "go")).await, agent, gateway));
         }
         until("polls well past the limit", || running[1].1.count(Call::Get) >= 5).await;
@@ -414,7 +432,7 @@ mod shutdown {
         let finish = Gate::new();
         let agent =
             ScriptedAgent::streaming(half().wait(&finish).then([chunk(" more").append(), status("completed")])).await;
-        let mut gateway = gateway_with(&agent, "", "drain_timeout: 10m").await;
+        let mut gateway = Gateway::limited(&agent.url(), "drain_timeout: 10m").await;
         let mut live = gateway.open(ask("agent", "go")).await;
         live.until(|seen| seen.answer() == "Half").await;
 
@@ -435,7 +453,7 @@ mod shutdown {
     #[tokio::test]
     async fn work_that_outlasts_the_drain_is_canceled_and_told_why() {
         let agent = ScriptedAgent::streaming(half().hold()).await;
-        let mut gateway = gateway_with(&agent, "", "drain_timeout: 200ms").await;
+        let mut gateway = Gateway::limited(&agent.url(), "drain_timeout: 200ms").await;
         let mut live = gateway.open(ask("agent", "go")).await;
         live.until(|seen| seen.answer() == "Half").await;
 

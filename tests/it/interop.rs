@@ -1,9 +1,10 @@
 //! Agents on the official A2A SDKs, and a client on grpcio.
 
 use baton::proto::{DelegateRequest, GetAgentRequest, Health, Part, State, event::Kind, part::Content};
+use futures_util::future::join_all;
 use serde_json::{Value, json};
 
-use crate::support::{Gateway, Peer, Proxy, Python, Sdk, Transcript, ask, eventually, python, run, tokens};
+use crate::support::{Gateway, Peer, Proxy, Python, Sdk, Transcript, ask, error_info, eventually, python, run, tokens};
 
 /// Runs each scenario as a test of its own on each SDK.
 macro_rules! on_each_sdk {
@@ -32,9 +33,16 @@ on_each_sdk!([python_0_2: Python0_2, python_0_3: Python0_3, python_1: Python1, j
     files_and_data_go_there_and_back,
     configured_headers_and_trace_context_reach_the_agent,
     agent_that_cannot_stream_gives_the_same_outcomes,
+    follow_up_on_an_ended_or_unknown_task_is_refused,
+    conversation_goes_on_in_a_new_task,
+    concurrent_calls_each_get_their_own_answer,
     leaving_cancels_the_task,
+    agent_that_dies_leaves_the_partial_answer,
     cut_stream_never_sends_twice_or_garbles_the_text,
 ]);
+
+/// The gateway does not wait long for a task that has stopped changing.
+const IMPATIENT: &str = "stall_timeout: 2s";
 
 async fn gateway(sdk: Sdk) -> Gateway {
     Gateway::before(&Peer::shared(sdk).await.url()).await
@@ -44,11 +52,6 @@ async fn say(gateway: &Gateway, text: &str) -> Transcript {
     let seen = gateway.stream(ask("agent", text)).await;
     assert_eq!(seen.checked().skipped_events, 0);
     seen
-}
-
-/// A gateway that does not wait long for a task that has stopped changing.
-async fn impatient_gateway(url: &str) -> Gateway {
-    Gateway::start(&format!("{{ agents: {{ agent: {{ url: '{url}' }} }}, limits: {{ stall_timeout: 2s }} }}")).await
 }
 
 async fn version_is_found_without_configuration(sdk: Sdk) {
@@ -111,7 +114,7 @@ async fn verdicts_end_with_ok(sdk: Sdk) {
 }
 
 async fn crash_ends_as_failed(sdk: Sdk) {
-    let seen = say(&impatient_gateway(&Peer::shared(sdk).await.url()).await, "crash").await;
+    let seen = say(&Gateway::limited(&Peer::shared(sdk).await.url(), IMPATIENT).await, "crash").await;
     assert_eq!(seen.outcome().state(), State::Failed);
     // Only the JavaScript SDK turns an exception into the agent's own verdict.
     assert_eq!(seen.error.is_none(), sdk == Sdk::JavaScript1, "{:?}", seen.error);
@@ -189,6 +192,45 @@ async fn agent_that_cannot_stream_gives_the_same_outcomes(sdk: Sdk) {
     assert_eq!(peer.stats().await.messages, 8);
 }
 
+async fn follow_up_on_an_ended_or_unknown_task_is_refused(sdk: Sdk) {
+    let gateway = gateway(sdk).await;
+    let ended = say(&gateway, "first").await.outcome().task_id.clone();
+    for task_id in [ended, "no-such-task".into()] {
+        let seen = gateway.stream(DelegateRequest { task_id, ..ask("agent", "second") }).await;
+        assert_eq!((seen.checked().state(), seen.shown().as_str()), (State::Failed, ""));
+        assert!(seen.status().message().to_lowercase().contains("task"), "{:?}", seen.status());
+    }
+}
+
+async fn conversation_goes_on_in_a_new_task(sdk: Sdk) {
+    let gateway = gateway(sdk).await;
+    let first = say(&gateway, "first").await.outcome().clone();
+    let seen = gateway.stream(DelegateRequest { context_id: first.context_id.clone(), ..ask("agent", "second") }).await;
+    assert_eq!((seen.checked().text.as_str(), &seen.outcome().context_id), ("echo: second", &first.context_id));
+    assert_ne!(seen.outcome().task_id, first.task_id);
+}
+
+async fn concurrent_calls_each_get_their_own_answer(sdk: Sdk) {
+    let gateway = gateway(sdk).await;
+    let calls = join_all((1..=30).map(|count| gateway.stream(ask("agent", &format!("tokens {count} 1"))))).await;
+    for (seen, count) in calls.iter().zip(1..) {
+        assert_eq!(seen.checked().text, tokens(count));
+    }
+}
+
+async fn agent_that_dies_leaves_the_partial_answer(sdk: Sdk) {
+    let mut peer = Peer::start(sdk).await;
+    let proxy = Proxy::to(peer.address).await;
+    let gateway = Gateway::limited(&proxy.url(), IMPATIENT).await;
+    let mut live = gateway.open(ask("agent", "tokens 100000 20")).await;
+    live.until(|seen| seen.answer().len() > 10).await;
+    proxy.point_at(None);
+    peer.process.kill();
+    let seen = live.finish().await;
+    assert!(seen.checked().text.len() > 10 && tokens(100_000).starts_with(&seen.outcome().text));
+    assert_eq!(error_info(seen.status()).reason, "STREAM_BROKEN");
+}
+
 async fn leaving_cancels_the_task(sdk: Sdk) {
     let peer = Peer::start(sdk).await;
     let gateway = Gateway::before(&peer.url()).await;
@@ -203,7 +245,8 @@ async fn cut_stream_never_sends_twice_or_garbles_the_text(sdk: Sdk) {
     let proxy = Proxy::to(peer.address).await;
     // The 0.2 SDK freezes a task whose client has gone, so there the gateway can only give up.
     let frozen = sdk == Sdk::Python0_2;
-    let gateway = if frozen { impatient_gateway(&proxy.url()).await } else { Gateway::before(&proxy.url()).await };
+    let gateway =
+        if frozen { Gateway::limited(&proxy.url(), IMPATIENT).await } else { Gateway::before(&proxy.url()).await };
 
     let mut live = gateway.open(ask("agent", "tokens 150 20")).await;
     live.until(|seen| seen.answer().len() > 20).await;
@@ -219,6 +262,25 @@ async fn cut_stream_never_sends_twice_or_garbles_the_text(sdk: Sdk) {
         assert_eq!((seen.checked().state(), seen.shown()), (State::Completed, tokens(150)), "{:?}", seen.error);
     }
     assert_eq!(peer.stats().await.messages, 1);
+}
+
+#[tokio::test]
+async fn agent_that_is_upgraded_or_rolled_back_is_followed() {
+    let proxy = Proxy::unconnected().await;
+    let gateway = Gateway::before(&proxy.url()).await;
+    for sdk in [Sdk::Python0_3, Sdk::Python1, Sdk::Python0_2, Sdk::JavaScript1, Sdk::Python0_3] {
+        proxy.point_at(Some(Peer::shared(sdk).await.address));
+        proxy.cut();
+        // One call may meet a connection that is closing, and one the old card.
+        let mut seen = say(&gateway, "hi").await;
+        if seen.error.as_ref().is_some_and(|status| error_info(status).reason == "DELIVERY_UNKNOWN") {
+            seen = say(&gateway, "hi").await;
+        }
+        if seen.error.is_some() {
+            seen = say(&gateway, "hi").await;
+        }
+        assert_eq!(seen.answer(), "echo: hi", "{sdk:?}: {:?}", seen.error);
+    }
 }
 
 #[tokio::test]

@@ -6,8 +6,8 @@ use tonic::{Code, Request};
 
 use crate::support::wire::{chunk, data, status, task};
 use crate::support::{
-    Call, Collector, Dialect, Gate, Gateway, Launch, Live, Peer, Proxy, Python, Reply, Script, ScriptedAgent, Sdk,
-    Transcript, ask, error_info, eventually, python, until,
+    Call, ClosedPort, Collector, Dialect, Gate, Gateway, Launch, Live, Peer, Proxy, Python, Reply, Script,
+    ScriptedAgent, Sdk, Transcript, ask, error_info, eventually, python, until,
 };
 
 fn config(agents: &[(&str, String)], limits: &str) -> Launch {
@@ -266,6 +266,75 @@ async fn cancel_runs_down_the_tree() {
         })
         .await;
     }
+}
+
+#[tokio::test]
+async fn deadline_runs_down_the_tree() {
+    let parent = ScriptedAgent::streaming(in_two_halves(&Gate::new(), "Top", "")).await;
+    let child = ScriptedAgent::streaming(in_two_halves(&Gate::new(), "Sub", "")).await;
+    let gateway = config(&[("parent", parent.url()), ("child", child.url())], "").start().await;
+    let timeout = Some(prost_types::Duration { seconds: 5, nanos: 0 });
+    let top = gateway.open(DelegateRequest { timeout, ..ask("parent", "go") }).await;
+    let nested = gateway.stream(under(Parent { background: true, ..token(&token_given_to(&parent).await) })).await;
+    assert_eq!(nested.checked().state(), State::Canceled);
+    let seen = top.finish().await;
+    assert_eq!((seen.checked().state(), seen.status().code()), (State::Failed, Code::DeadlineExceeded));
+    child.first(Call::Cancel).await;
+}
+
+#[tokio::test]
+async fn many_busy_children_arrive_whole_each_in_its_own_lane() {
+    let ends = Gate::new();
+    let parent = ScriptedAgent::streaming(in_two_halves(&ends, "Top", " done.")).await;
+    let child = Script::new(Dialect::V0_3).on_with(Call::Stream, |request| {
+        Reply::sse([task("working")]).repeat(chunk(request.text()).append(), 300).then([status("completed")])
+    });
+    let child = child.start().await;
+    let gateway = config(&[("parent", parent.url()), ("child", child.url())], "").start().await;
+    let top = gateway.open(ask("parent", "go")).await;
+    let given = token_given_to(&parent).await;
+
+    let (seen, children) = tokio::join!(top.finish(), async {
+        let nest = |number| gateway.delegate(DelegateRequest { text: format!("{number} "), ..under(token(&given)) });
+        let children = futures_util::future::try_join_all((0..30).map(nest)).await.unwrap();
+        ends.open();
+        children
+    });
+    assert_eq!(seen.checked().text, "Top done.");
+    for (number, child) in children.iter().enumerate() {
+        assert_eq!(seen.answer_in(&child.id), format!("{number} ").repeat(300));
+    }
+    assert!(seen.lanes().iter().all(|lane| lane.state() == State::Completed), "{:?}", seen.lanes());
+}
+
+#[tokio::test]
+async fn broken_child_fails_only_its_lane_and_says_why() {
+    let (ends, down) = (Gate::new(), ClosedPort::new());
+    let parent = ScriptedAgent::streaming(in_two_halves(&ends, "Top", " done.")).await;
+    let gateway = config(&[("parent", parent.url()), ("child", down.url())], "").start().await;
+    let top = gateway.open(ask("parent", "go")).await;
+    let refused = gateway.delegate(under(token(&token_given_to(&parent).await))).await.unwrap_err();
+    ends.open();
+    let seen = top.finish().await;
+    assert_eq!((seen.checked().state(), lane(&seen, "child").state()), (State::Completed, State::Failed));
+    let told = seen.events.iter().find_map(|event| match &event.kind {
+        Some(Kind::Outcome(outcome)) => outcome.error.as_ref(),
+        _ => None,
+    });
+    assert_eq!(told.unwrap().message, refused.message());
+}
+
+#[tokio::test]
+async fn detached_child_is_a_background_lane() {
+    let mut family = Family::start("").await;
+    let started = family.gateway.delegations().start_delegation(under(token(&family.token))).await.unwrap();
+    assert_eq!(started.get_ref().parent_id, family.top.seen.id());
+    family.parent_ends.open();
+    family.top.until(has_outcome).await;
+    family.child_ends.open();
+    let seen = family.top.finish().await;
+    assert_eq!((seen.checked().state(), lane(&seen, "child").state()), (State::Completed, State::Completed));
+    assert!(has_said(&seen, "child", "Sub done.") && lane(&seen, "child").background);
 }
 
 #[tokio::test]

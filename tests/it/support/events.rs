@@ -50,7 +50,7 @@ impl Live {
     }
 
     pub(crate) async fn finish(mut self) -> Transcript {
-        while self.next().await.is_some() {}
+        within("the end of the stream", async { while self.next().await.is_some() {} }).await;
         self.seen
     }
 }

@@ -102,7 +102,12 @@ impl Gateway {
 
     /// Starts with one agent, named `agent`.
     pub(crate) async fn before(url: &str) -> Gateway {
-        Gateway::start(&format!("agents: {{ agent: {{ url: '{url}' }} }}")).await
+        Gateway::limited(url, "").await
+    }
+
+    /// The same, with these `limits`: `"depth: 2, fan_out: 3"`.
+    pub(crate) async fn limited(url: &str, limits: &str) -> Gateway {
+        Gateway::start(&format!("{{ agents: {{ agent: {{ url: '{url}' }} }}, limits: {{ {limits} }} }}")).await
     }
 
     pub(crate) fn launch(config: &str) -> Launch {

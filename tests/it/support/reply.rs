@@ -27,6 +27,7 @@ enum Step {
     Trickle(Box<Update>, Duration),
     Envelope(Value),
     Raw(Vec<u8>),
+    Flood(Vec<u8>),
     Wait(Gate),
     Cut,
 }
@@ -103,6 +104,11 @@ impl Reply {
         self.step(Step::Raw(bytes.into()))
     }
 
+    /// Sends these bytes again and again, for ever.
+    pub(crate) fn flood(self, bytes: impl Into<Vec<u8>>) -> Reply {
+        self.step(Step::Flood(bytes.into()))
+    }
+
     pub(crate) fn wait(self, gate: &Gate) -> Reply {
         self.step(Step::Wait(gate.clone()))
     }
@@ -150,6 +156,9 @@ impl Reply {
                 },
                 Step::Envelope(envelope) => self.send(&self.frame(envelope.clone(), request), socket, written).await?,
                 Step::Raw(bytes) => self.send(bytes, socket, written).await?,
+                Step::Flood(bytes) => loop {
+                    self.send(bytes, socket, written).await?;
+                },
                 Step::Wait(gate) => gate.opened().await,
                 Step::Cut => return Err(io::ErrorKind::ConnectionAborted.into()),
             }
