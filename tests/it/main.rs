@@ -9,6 +9,7 @@ mod config;
 mod conventions;
 mod durability;
 mod engine;
+mod faults;
 mod harness;
 mod interop;
 mod nesting;

@@ -7,6 +7,7 @@ mod ledger;
 mod remote;
 mod resume;
 mod scope;
+mod seam;
 
 use std::future::pending;
 use std::time::Duration;
@@ -105,10 +106,14 @@ impl Driver {
     /// Takes the agent's next events, and all that are ready behind them.
     async fn read(&mut self) -> Result<(), Stop> {
         let patience = (self.scope.ledger.timeline().need() == Need::EndOfStream).then_some(MESSAGE_SILENCE);
+        let patience = self.resume.longest_silence().or(patience);
         let mut next = self.scope.during(self.remote.next(patience)).await?;
         self.scope.ledger.read_clock();
         loop {
             match next {
+                Some(Ok(Frame::Update(update))) if self.resume.is_at_seam() => {
+                    Box::pin(self.take_at_seam(update)).await?;
+                }
                 Some(Ok(Frame::Update(update))) => self.take(update).await?,
                 Some(Ok(Frame::Malformed)) => self.scope.ledger.step(Input::Malformed),
                 Some(Err(error)) => return self.stream_failed(error),

@@ -128,6 +128,11 @@ impl Remote {
         true
     }
 
+    /// Ends the stream as if the agent had.
+    pub(super) fn hang_up(&mut self) {
+        self.line = Line::Closed;
+    }
+
     pub(super) fn get<'a>(&'a self, task_id: &'a str) -> impl Future<Output = Result<Box<Task>>> + Send {
         self.agent.transport.get(&self.call, task_id).map(|task| task.map(scrubbed))
     }

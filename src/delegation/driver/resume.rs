@@ -6,6 +6,7 @@ use std::time::Duration;
 use prost::Message as _;
 use tokio::time::{Instant, timeout};
 
+use super::seam::{Crossing, Seam};
 use super::{Driver, OPTIONAL_FETCH, Scope};
 use crate::delegation::backoff::Backoff;
 use crate::delegation::handle::Stop;
@@ -16,6 +17,8 @@ const ATTACHED_POLL: Duration = Duration::from_secs(1);
 const DETACHED_POLL: Duration = Duration::from_secs(5);
 /// The longest that one poll, or one attempt to subscribe, may take.
 const ATTEMPT: Duration = Duration::from_secs(30);
+/// How long chunks that may be an echo wait for the event that tells.
+const HOLD: Duration = Duration::from_millis(250);
 
 pub(super) struct Resume {
     /// Why the agent is no longer heard. `None` while all is well, as with an agent that does not stream.
@@ -26,6 +29,8 @@ pub(super) struct Resume {
     quiet_since: Option<Instant>,
     /// A hash of the last snapshot, once snapshots may repeat.
     snapshot: Option<u64>,
+    /// Set from a subscription's snapshot until its events are known to be news.
+    seam: Option<Box<Seam>>,
     begun: bool,
     backoff: Backoff,
 }
@@ -34,7 +39,7 @@ impl Resume {
     pub(super) fn new(scope: &Scope) -> Resume {
         let ceiling = if scope.ledger.record().delegation.detached { DETACHED_POLL } else { ATTACHED_POLL };
         let backoff = Backoff::up_to(ceiling);
-        Resume { cause: None, subscribed: false, quiet_since: None, snapshot: None, begun: false, backoff }
+        Resume { cause: None, subscribed: false, quiet_since: None, snapshot: None, seam: None, begun: false, backoff }
     }
 
     pub(super) fn after(&mut self, cause: Error) {
@@ -45,6 +50,15 @@ impl Resume {
 
     pub(super) fn is_subscribed(&self) -> bool {
         self.subscribed
+    }
+
+    pub(super) fn is_at_seam(&self) -> bool {
+        self.subscribed || self.seam.is_some()
+    }
+
+    /// After this much silence, a snapshot is quicker than the stream.
+    pub(super) fn longest_silence(&self) -> Option<Duration> {
+        self.seam.as_ref().is_some_and(|seam| seam.is_holding()).then_some(HOLD)
     }
 
     /// False for a snapshot that only repeats the last one.
@@ -78,6 +92,7 @@ impl Resume {
 impl Driver {
     /// Makes one attempt to hear of the task again.
     pub(super) async fn resume(&mut self) -> Result<(), Stop> {
+        self.resume.seam = None;
         if !std::mem::replace(&mut self.resume.begun, true) && self.resume.cause.is_some() {
             self.scope.ledger.observer().resuming();
         }
@@ -109,6 +124,27 @@ impl Driver {
                 Err(self.resume.give_up(Reason::StreamBroken, format_args!("the task cannot be followed: {error}")))
             }
         }
+    }
+
+    /// Takes one of a subscription's first events.
+    pub(super) async fn take_at_seam(&mut self, update: Update) -> Result<(), Stop> {
+        if let Update::Task(task) = &update {
+            self.resume.seam = (!update.state().is_some_and(State::is_settled)).then(|| Seam::after(task).into());
+            return self.take(update).await;
+        }
+        let Some(seam) = &mut self.resume.seam else { return self.take(update).await };
+        match seam.cross(update) {
+            Crossing::Wait => {}
+            Crossing::Pass(update) => self.take(update).await?,
+            Crossing::Clear(updates) => {
+                self.resume.seam = None;
+                for update in updates {
+                    self.take(update).await?;
+                }
+            }
+            Crossing::Doubt => self.remote.hang_up(),
+        }
+        Ok(())
     }
 
     /// How long the next attempt may take. A crashed agent's task says "working" for ever, so after a break an attached
