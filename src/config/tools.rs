@@ -151,7 +151,15 @@ impl Config {
         for (name, tool) in &self.tools {
             let key = top.at("tools").at(name);
             tool.check(name, &key)?;
-            key.at("agent").require(self.agents.contains_key(&tool.agent), "must name one of `agents`")?;
+            let agent =
+                self.agents.get(&tool.agent).ok_or_else(|| key.at("agent").problem("must name one of `agents`"))?;
+            for (header, value) in &tool.headers {
+                let clashes =
+                    agent.headers.iter().any(|(other, its)| other.eq_ignore_ascii_case(header) && its != value);
+                key.at("headers")
+                    .at(header)
+                    .require(!clashes, "the agent's own would replace it; set it on each tool")?;
+            }
         }
         let mut names: HashSet<_> = LONG_WORK_TOOLS.map(Cow::from).into();
         for (name, tool) in self.agent_tools() {

@@ -69,7 +69,10 @@ impl ToolRegistry {
                 return Err(spec.refusal(format_args!("another tool has agent {:?} at another URL", spec.config.agent)));
             }
             // The card is fetched with the agent's headers, and may need credentials: those that all its tools share.
-            agent.headers = spec.config.headers.clone();
+            // An agent's header would replace a call's, so none is shared that an adapter may want to change.
+            if sub_agent.adapter.is_none() {
+                agent.headers = spec.config.headers.clone();
+            }
             agent.headers.retain(|name, value| known.is_none_or(|known| known.headers.get(name) == Some(value)));
             let mut config = self.config.clone();
             config.agents.insert(spec.config.agent.clone(), agent);

@@ -5,6 +5,7 @@
 #![allow(dead_code, unused_imports)]
 
 mod collector;
+mod doors;
 mod events;
 mod gateway;
 mod installed;
@@ -18,6 +19,7 @@ mod wait;
 pub(crate) mod wire;
 
 pub(crate) use self::collector::{Collector, Export, Span};
+pub(crate) use self::doors::{EventStream, Sent, fetch, json_lines, mcp_client, tool_call};
 pub(crate) use self::events::{Live, Transcript, error_info};
 pub(crate) use self::gateway::{Gateway, Launch, ask, baton};
 pub(crate) use self::installed::{Python, installed, node, python, repository};
