@@ -5,10 +5,11 @@
 use serde::Serialize;
 
 use crate::proto::json::write_embedded;
-use crate::proto::{Lane, Part, ToolCall, ToolResult};
+use crate::proto::{Lane, Part, ToolCall, ToolResult, Usage};
 
 /// A client names this in `A2A-Extensions` to be sent the extension's parts.
 pub(crate) const URI: &str = "urn:baton:a2a:lanes:v1";
+pub(crate) const LANE_KEY: &str = "parent_tool_use_id";
 
 #[derive(Serialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
@@ -64,10 +65,15 @@ pub(crate) fn lane(lane: &Lane) -> Part {
     Shape::Lane { id, parent_id, name, background: lane.background, state: lane.state().label(), tool_call_id }.into()
 }
 
+/// The metadata of a closing status that reports the turn's tokens.
+pub(crate) fn usage(Usage { input_tokens, output_tokens }: Usage) -> String {
+    serde_json::json!({ "usage": { "input_tokens": input_tokens, "output_tokens": output_tokens } }).to_string()
+}
+
 /// The metadata that puts an update in a lane. Empty for the main lane.
 pub(crate) fn metadata(lane_id: &str) -> String {
     match lane_id {
         "" => String::new(),
-        _ => serde_json::json!({ "parent_tool_use_id": lane_id }).to_string(),
+        _ => serde_json::json!({ LANE_KEY: lane_id }).to_string(),
     }
 }

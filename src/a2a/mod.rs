@@ -8,6 +8,7 @@ mod client;
 mod credentials;
 pub(crate) mod extension;
 mod failure;
+mod internal;
 mod net;
 mod profile;
 pub(crate) mod proto;
@@ -25,5 +26,8 @@ use crate::error::Result;
 
 /// The transport for an agent. Nothing touches the network until it is used.
 pub(crate) fn transport(agent: &AgentConfig, limits: &Limits) -> Result<Arc<dyn Transport>> {
+    if agent.is_internal() {
+        return Ok(Arc::new(internal::Internal::new(agent, limits)?));
+    }
     Ok(Arc::new(remote::Remote::new(agent, limits)?))
 }

@@ -61,6 +61,8 @@ pub(crate) struct Call {
 pub(crate) struct Outgoing {
     /// Where the client names the task, as in A2A 0.1, a new task takes this message's id.
     pub(crate) message: Message,
+    /// What was said before, for an agent that keeps no tasks.
+    pub(crate) history: Vec<Message>,
     /// Stream if the agent can. If false, only send.
     pub(crate) stream: bool,
     pub(crate) accepted_output_modes: Vec<String>,

@@ -1,5 +1,6 @@
 //! The doors. Each one only translates between its protocol and the engine.
 
+mod a2a;
 mod grpc;
 mod http;
 mod listener;
@@ -7,6 +8,7 @@ pub(crate) mod mcp;
 mod probes;
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 
 use axum::Router;
 use tokio_util::sync::CancellationToken;
@@ -28,8 +30,9 @@ impl Server {
     pub(crate) async fn bind(engine: Engine) -> Result<Server> {
         let listen = &engine.config().listen;
         let health = grpc::Health::serving().await;
-        let grpc = Listener::bind("grpc", listen.grpc, grpc::routes(&engine, &health)?)?;
-        let http = Listener::bind("http", listen.http, http_routes(&engine, grpc.address()))?;
+        let a2a = a2a::Door::open(&engine);
+        let grpc = Listener::bind("grpc", listen.grpc, grpc::routes(&engine, &health, &a2a)?)?;
+        let http = Listener::bind("http", listen.http, http_routes(&engine, &a2a, grpc.address()))?;
         tracing::info!(grpc = %grpc.address(), http = %http.address(), "listening");
         Ok(Server { engine, grpc, http, health })
     }
@@ -57,10 +60,11 @@ impl Server {
     }
 }
 
-fn http_routes(engine: &Engine, grpc_address: SocketAddr) -> Router {
+fn http_routes(engine: &Engine, a2a: &Arc<a2a::Door>, grpc_address: SocketAddr) -> Router {
     let doors = Router::new()
         .merge(probes::routes(engine))
         .merge(http::routes(engine, grpc_address))
+        .merge(a2a::routes(a2a, grpc_address.port()))
         .merge(mcp::routes(engine));
     http::refuse_the_rest(doors)
 }

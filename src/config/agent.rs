@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use url::Url;
 
-use super::{ConventionsConfig, Secret, Span};
+use super::{ConventionsConfig, ExposeConfig, Secret, SkillConfig, Span};
 
 /// One agent. It needs nothing but `url`.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -51,9 +51,20 @@ pub(crate) struct AgentConfig {
     /// How the agent reports tool calls, thinking and sub-agents, where the built-in shapes do not fit.
     #[serde(default)]
     pub(crate) conventions: ConventionsConfig,
+    /// Replace the card's skills.
+    #[serde(default)]
+    pub(crate) skills: Vec<SkillConfig>,
+    /// Serve it as A2A.
+    #[serde(default, deserialize_with = "ExposeConfig::or_flag")]
+    pub(crate) expose: Option<ExposeConfig>,
 }
 
 impl AgentConfig {
+    /// Whether it implements `baton.v1.InternalAgent`, rather than A2A.
+    pub(crate) fn is_internal(&self) -> bool {
+        matches!(self.url.scheme(), "grpc" | "grpcs")
+    }
+
     /// The agent at `url`, with every default.
     pub(crate) fn at(url: Url) -> Self {
         AgentConfig {
@@ -74,6 +85,8 @@ impl AgentConfig {
             tls: Default::default(),
             description: None,
             conventions: ConventionsConfig::default(),
+            skills: Vec::new(),
+            expose: None,
         }
     }
 }

@@ -100,6 +100,7 @@ impl Config {
         }
         let apart = self.listen.grpc != self.listen.http || self.listen.http.port() == 0;
         top.at("listen").at("http").require(apart, "must differ from listen.grpc")?;
+        self.check_exposed(&top)?;
         check_limits(&self.limits, &top.at("limits"))?;
         if let Some(url) = &self.journal.valkey_url {
             let schemes = ["redis", "rediss", "valkey", "valkeys", "unix", "redis+unix", "valkey+unix"];
@@ -111,7 +112,13 @@ impl Config {
 }
 
 fn check_agent(agent: &AgentConfig, key: &Key) -> Checked {
-    key.at("url").http_url(&agent.url)?;
+    if agent.is_internal() {
+        let holds = agent.url.has_host() && agent.url.port().is_some() && matches!(agent.url.path(), "" | "/");
+        key.at("url").require(holds, "an internal agent's URL is grpc://HOST:PORT or grpcs://HOST:PORT")?;
+    } else {
+        let holds = matches!(agent.url.scheme(), "http" | "https");
+        key.at("url").require(holds, "must start with http:// or https://, or grpc:// for an internal agent")?;
+    }
     for (name, span) in [("timeout", agent.timeout), ("detached_timeout", agent.detached_timeout)] {
         span.map_or(Ok(()), |span| key.at(name).timeout(span))?;
     }

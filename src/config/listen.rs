@@ -13,6 +13,8 @@ pub(crate) struct ListenConfig {
     pub(crate) http: SocketAddr,
     /// Where others reach the HTTP listener.
     pub(crate) public_url: Option<Url>,
+    /// Where others reach the gRPC listener, as `host:port`.
+    pub(crate) public_grpc: Option<String>,
 }
 
 impl Default for ListenConfig {
@@ -21,6 +23,7 @@ impl Default for ListenConfig {
             grpc: (Ipv4Addr::LOCALHOST, 7410).into(),
             http: (Ipv4Addr::LOCALHOST, 7411).into(),
             public_url: None,
+            public_grpc: None,
         }
     }
 }

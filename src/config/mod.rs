@@ -7,6 +7,7 @@
 mod agent;
 mod check;
 mod conventions;
+mod expose;
 #[cfg(feature = "server")]
 mod file;
 mod journal;
@@ -27,8 +28,8 @@ use serde::Deserialize;
 pub(crate) use self::file::{changes, load};
 pub use self::tools::{DelegationMode, MessageFormat, ResultFormat};
 pub(crate) use self::{
-    agent::*, conventions::*, journal::*, limits::*, listen::*, outbound::*, schema::*, telemetry::*, tools::*,
-    values::*,
+    agent::*, conventions::*, expose::*, journal::*, limits::*, listen::*, outbound::*, schema::*, telemetry::*,
+    tools::*, values::*,
 };
 
 /// Everything that can be configured. Every section has defaults.

@@ -253,9 +253,14 @@ impl Accepted {
             delegation,
             caller: origin.caller.name.clone(),
             fingerprint: request::fingerprint(request),
-            message_id: Uuid::new_v4().to_string(),
+            message_id: match &origin.options.served_message {
+                // Other agents get an id of ours, since on A2A 0.1 it names the task, which a client must not choose.
+                Some(served) if agent.config.is_internal() => served.message_id.clone(),
+                _ => Uuid::new_v4().to_string(),
+            },
             depth: depth.map_err(|error| error.of_agent(&agent.name))?.unwrap_or(0),
             served_task_id: origin.options.served_task_id.clone(),
+            served_message: origin.options.served_message.clone().map(Box::new),
             ..Record::default()
         };
         Ok((record, deadline))

@@ -86,11 +86,20 @@ impl Agent {
     async fn describe(&self) -> proto::Agent {
         let found = self.transport.describe().await;
         let description = self.config.description.clone().unwrap_or(found.description);
-        proto::Agent { name: self.name.clone(), description, ..found }
+        let skills = match &self.config.skills[..] {
+            [] => found.skills,
+            configured => configured.iter().map(Into::into).collect(),
+        };
+        proto::Agent { name: self.name.clone(), description, skills, ..found }
     }
 }
 
 impl Engine {
+    /// How an agent's reports are told from its content. Fails unless the caller may use the agent.
+    pub(crate) fn conventions(&self, caller: &Caller, name: &str) -> Result<Arc<Conventions>> {
+        Ok(self.0.settings.load().agent(caller, name)?.conventions.clone())
+    }
+
     pub(crate) async fn agent(&self, caller: &Caller, name: &str) -> Result<proto::Agent> {
         let agent = self.0.settings.load().agent(caller, name)?.clone();
         Ok(agent.describe().await)

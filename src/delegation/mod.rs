@@ -9,6 +9,7 @@ mod backoff;
 mod driver;
 mod events;
 mod handle;
+mod history;
 mod lookup;
 mod nesting;
 mod origin;

@@ -6,6 +6,8 @@ use std::sync::Arc;
 use http::HeaderMap;
 use tokio::time::Instant;
 
+use crate::proto::Message;
+
 /// Someone who may use the gateway. The default has no identity, and may use every agent.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Caller {
@@ -50,6 +52,8 @@ pub(crate) struct Options {
     pub(crate) headers: HeaderMap,
     /// The A2A task that Baton serves and this delegation is a turn of.
     pub(crate) served_task_id: String,
+    /// The ids in the message that began that turn, as its client gave them.
+    pub(crate) served_message: Option<Message>,
 }
 
 impl Default for Options {
@@ -60,6 +64,7 @@ impl Default for Options {
             inherit_token: false,
             headers: HeaderMap::new(),
             served_task_id: String::new(),
+            served_message: None,
         }
     }
 }

@@ -142,6 +142,7 @@ pub(super) fn outgoing(request: DelegateRequest, message_id: &str, token: &Token
             extensions: request.extensions,
             reference_task_ids: request.reference_task_ids,
         },
+        history: Vec::new(),
         stream,
         accepted_output_modes: request.accepted_output_modes,
         history_length: request.history_length,

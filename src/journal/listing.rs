@@ -16,6 +16,7 @@ impl Record {
     pub(super) fn into_summary(mut self) -> Record {
         self.unsent = None;
         self.earlier = None;
+        self.served_message = None;
         if let Some(request) = &mut self.delegation.request {
             request.parts = Vec::new();
             cut(&mut request.text);

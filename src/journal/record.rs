@@ -1,6 +1,6 @@
 //! What is kept about a delegation beside its events. This is a stored format: never reuse or renumber a tag.
 
-use crate::proto::{DelegateRequest, Delegation, Task};
+use crate::proto::{DelegateRequest, Delegation, Message, Task};
 
 /// A delegation, and what another process needs to take it over. It holds no secret.
 #[derive(Clone, PartialEq, prost::Message)]
@@ -36,6 +36,9 @@ pub(crate) struct Record {
     /// The A2A task that Baton serves and this delegation is a turn of, if any.
     #[prost(string, tag = "11")]
     pub(crate) served_task_id: String,
+    /// The ids in the message that began that turn, as its client gave them.
+    #[prost(message, optional, boxed, tag = "12")]
+    pub(crate) served_message: Option<Box<Message>>,
 }
 
 impl Record {

@@ -109,6 +109,16 @@ impl Conventions {
         if metadata.is_empty() { None } else { metadata.first_text(&self.lane_keys) }
     }
 
+    /// Whether a part reports on the work, rather than being its content.
+    pub(crate) fn is_report(&self, part: &Part) -> bool {
+        self.signal(part, &Object::of(&part.metadata), false).is_some()
+    }
+
+    /// Whether a part names a lane of its own.
+    pub(crate) fn names_lane(&self, part: &Part) -> bool {
+        self.lane(&Object::of(&part.metadata)).is_some()
+    }
+
     /// Whether a call with these arguments spawns a background lane.
     pub(super) fn runs_in_background(&self, arguments: &Object<'_>) -> bool {
         self.lane_reports && arguments.is_true("run_in_background")

@@ -3,27 +3,29 @@
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
 mod bad_input;
+mod bindings;
 mod cases;
 mod cli;
 mod config;
 mod conventions;
+mod credentials;
+mod discovery;
 mod doors;
 mod durability;
 mod engine;
-mod faults;
 mod examples;
-mod bindings;
-mod config;
-mod credentials;
-mod discovery;
+mod faults;
 mod harness;
+mod hops;
 mod http;
+mod internal;
 mod interop;
 mod library;
 mod mcp;
 mod nesting;
 mod reload;
 mod replicas;
+mod served;
 mod support;
 mod telemetry;
 mod tools;

@@ -6,6 +6,8 @@ mod origin;
 mod oversize;
 mod tool;
 
+use std::sync::Arc;
+
 use axum::Router;
 use axum::middleware::map_response_with_state;
 use tonic::server::NamedService;
@@ -17,6 +19,7 @@ use tonic_reflection::server::Builder;
 
 pub(super) use origin::{caller_of, split};
 
+use super::a2a;
 use crate::delegation::Engine;
 use crate::error::{Error, Reason, Result};
 use crate::proto::agent_service_server::AgentServiceServer;
@@ -41,17 +44,19 @@ macro_rules! service {
     };
 }
 
-pub(super) fn routes(engine: &Engine, health: &Health) -> Result<Router> {
+pub(super) fn routes(engine: &Engine, health: &Health, a2a: &Arc<a2a::Door>) -> Result<Router> {
     let door = || Door { engine: engine.clone() };
     let reflection = || {
         Builder::configure()
             .register_encoded_file_descriptor_set(crate::proto::DESCRIPTORS)
+            .register_encoded_file_descriptor_set(crate::a2a::proto::DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
     let unreadable = |error| Error::new(Reason::Internal, format!("the built-in descriptors are damaged: {error}"));
     let routes = Routes::new(service!(DelegationServiceServer::new(door()), engine))
         .add_service(service!(AgentServiceServer::new(door()), engine))
         .add_service(service!(ToolServiceServer::new(door()), engine))
+        .add_service(service!(a2a::service(a2a), engine))
         .add_service(service!(HealthServer::new(HealthService::from_health_reporter(health.0.clone())), engine))
         .add_service(service!(reflection().build_v1().map_err(unreadable)?, engine))
         .add_service(service!(reflection().build_v1alpha().map_err(unreadable)?, engine));

@@ -16,8 +16,8 @@ pub(crate) fn error_response(error: &Error) -> Response {
 /// An error, with the status that it is sent under.
 #[derive(Debug)]
 pub(in crate::api) struct Refusal {
-    pub(super) status: StatusCode,
-    pub(super) error: Error,
+    pub(in crate::api) status: StatusCode,
+    pub(in crate::api) error: Error,
 }
 
 impl Refusal {
@@ -68,7 +68,7 @@ impl IntoResponse for Refusal {
 }
 
 /// A gRPC code's HTTP status and name, as `google.rpc.Code` defines them.
-fn translate(code: Code) -> (StatusCode, &'static str) {
+pub(in crate::api) fn translate(code: Code) -> (StatusCode, &'static str) {
     match code {
         Code::InvalidArgument => (StatusCode::BAD_REQUEST, "INVALID_ARGUMENT"),
         Code::FailedPrecondition => (StatusCode::BAD_REQUEST, "FAILED_PRECONDITION"),

@@ -116,7 +116,9 @@ pub(in crate::api) async fn read_json(headers: &HeaderMap, body: Body, limits: &
 
 fn declares_json(headers: &HeaderMap) -> bool {
     let media_type = headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()?.split(';').next());
-    media_type.is_some_and(|media_type| media_type.trim().eq_ignore_ascii_case("application/json"))
+    let is_json =
+        |named: &str| ["application/json", "application/a2a+json"].iter().any(|json| named.eq_ignore_ascii_case(json));
+    media_type.map(str::trim).is_some_and(is_json)
 }
 
 #[cfg(test)]

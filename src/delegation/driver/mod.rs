@@ -87,6 +87,10 @@ impl Driver {
     async fn send(&mut self) -> Result<(), Stop> {
         self.scope.ledger.commit().await?;
         self.scope.during(self.remote.prepare()).await?.map_err(Stop::Broken)?;
+        if !self.remote.keeps_tasks() {
+            let (engine, turn) = (self.scope.engine.clone(), self.scope.ledger.record().clone());
+            self.remote.remind(self.scope.during(engine.history(turn)).await?.map_err(Stop::Broken)?);
+        }
         let task_id = self.remote.task_to_continue();
         if !task_id.is_empty()
             && let Ok(Ok(earlier)) = self.scope.during(timeout(OPTIONAL_FETCH, self.remote.get(task_id))).await?

@@ -12,6 +12,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use crate::a2a::{Call, Frame, Frames, Outgoing, Reply};
 use crate::delegation::agents::Agent;
+use crate::delegation::history::History;
 use crate::delegation::token::{scrub, scrub_task};
 use crate::error::{Reason, Result};
 use crate::proto::Task;
@@ -72,6 +73,11 @@ impl Remote {
         &self.outgoing.message.task_id
     }
 
+    pub(super) fn remind(&mut self, history: History) {
+        let outgoing = Arc::make_mut(&mut self.outgoing);
+        (outgoing.message.context_id, outgoing.history) = (history.context_id, history.messages);
+    }
+
     pub(super) fn assume_sent(&mut self) {
         self.progress = Progress::Sent;
     }
@@ -108,7 +114,9 @@ impl Remote {
         let reply = sending.await;
         self.line = Line::Closed;
         // The parts may hold large files, and nothing needs them any more.
-        Arc::get_mut(&mut self.outgoing).into_iter().for_each(|outgoing| outgoing.message.parts = Vec::new());
+        if let Some(outgoing) = Arc::get_mut(&mut self.outgoing) {
+            (outgoing.message.parts, outgoing.history) = Default::default();
+        }
         let Reply { frames, streamed } = reply.inspect_err(|error| self.note_failure(error.reason()))?;
         (self.line, self.streamed, self.progress) = (Line::Open(frames), streamed, Progress::Replied);
         Ok(())

@@ -9,6 +9,7 @@ mod doors;
 mod events;
 mod gateway;
 mod installed;
+mod internal;
 mod peer;
 mod process;
 mod proxy;
@@ -23,6 +24,7 @@ pub(crate) use self::doors::{EventStream, Sent, fetch, json_lines, mcp_client, t
 pub(crate) use self::events::{Live, Transcript, error_info};
 pub(crate) use self::gateway::{Gateway, Launch, ask, baton};
 pub(crate) use self::installed::{Python, installed, node, python, repository};
+pub(crate) use self::internal::{Internal, Run, serve_internal};
 pub(crate) use self::peer::{Peer, Sdk, Stats, tokens};
 pub(crate) use self::process::{Finished, Process, command, run};
 pub(crate) use self::proxy::{ClosedPort, Proxy};

@@ -1,0 +1,175 @@
+//! An exposed agent's card. One document serves both versions, unless the client asks for 1.0.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use axum::response::{IntoResponse, Response};
+use http::StatusCode;
+use http::header::{CACHE_CONTROL, CONTENT_TYPE, ETAG, HOST, IF_NONE_MATCH, VARY};
+use http::request::Parts;
+use http::uri::Authority;
+use serde_json::{Map, Value, json};
+
+use super::Door;
+use super::fault::Result;
+use super::http::version_in;
+use crate::a2a::extension;
+use crate::a2a::wire::Dialect;
+use crate::config::{Config, ExposeConfig};
+use crate::delegation::Caller;
+use crate::proto::{Agent, Health, Skill};
+
+/// Where a card is, under its agent's path.
+pub(super) const PATHS: [&str; 2] = [".well-known/agent-card.json", ".well-known/agent.json"];
+
+/// A way for callers to prove who they are.
+enum Scheme {
+    ApiKey { header: &'static str },
+    Bearer,
+    ClientCertificate,
+}
+
+/// The schemes that the gateway enforces, by name. Any one of them is enough.
+fn security_schemes(_config: &Config) -> Vec<(&'static str, Scheme)> {
+    Vec::new()
+}
+
+/// Where clients reach an agent.
+struct Addresses {
+    http: String,
+    grpc: Option<String>,
+    /// Empty for the agent at the root.
+    tenant: String,
+}
+
+pub(super) async fn serve(door: &Door, name: Option<&str>, request: &Parts) -> Result<Response> {
+    let (agent, expose) = door.exposed(name)?;
+    let config = door.engine.config();
+    let agent = door.engine.agent(&Caller::default(), &agent).await?;
+    let hybrid = !matches!(version_in(request), Ok(Some(Dialect::V1_0)));
+    let card = card(&config, &agent, &expose, &addresses(door, &config, name, request), hybrid).to_string();
+
+    let mut hasher = DefaultHasher::new();
+    card.hash(&mut hasher);
+    let tag = format!("\"{:016x}\"", hasher.finish());
+    let known =
+        request.headers.get(IF_NONE_MATCH).and_then(|tags| tags.to_str().ok()).is_some_and(|tags| tags.contains(&tag));
+    // While an agent is down, what its own card would add is missing.
+    let caching = if agent.health() == Health::Ready { "max-age=300" } else { "max-age=5" };
+    let headers = [(ETAG, &*tag), (CACHE_CONTROL, caching), (VARY, "A2A-Version"), (CONTENT_TYPE, "application/json")];
+    Ok(if known { (StatusCode::NOT_MODIFIED, headers).into_response() } else { (headers, card).into_response() })
+}
+
+/// The configured public addresses, or else those of the host that the client asked.
+fn addresses(door: &Door, config: &Config, name: Option<&str>, request: &Parts) -> Addresses {
+    let host = request.headers.get(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
+    let host = host.or_else(|| request.uri.authority().cloned()).unwrap_or(Authority::from_static("localhost"));
+    let (base, grpc) = match &config.listen.public_url {
+        Some(url) => (format!("{}{}", url.origin().ascii_serialization(), url.path().trim_end_matches('/')), None),
+        None => (format!("http://{host}"), door.grpc_port.get().map(|port| format!("{}:{port}", host.host()))),
+    };
+    Addresses {
+        http: name.map_or(base.clone(), |name| format!("{base}/a2a/{name}")),
+        grpc: config.listen.public_grpc.clone().or(grpc),
+        tenant: name.unwrap_or_default().into(),
+    }
+}
+
+fn card(config: &Config, agent: &Agent, expose: &ExposeConfig, at: &Addresses, hybrid: bool) -> Value {
+    let interface =
+        |url, binding, version| json!({ "url": url, "protocolBinding": binding, "protocolVersion": version });
+    let grpc = at.grpc.as_ref().map(|address| {
+        let mut grpc = interface(address, "GRPC", "1.0");
+        if !at.tenant.is_empty() {
+            grpc["tenant"] = at.tenant.as_str().into();
+        }
+        grpc
+    });
+    let interfaces = [Some(interface(&at.http, "JSONRPC", "1.0")), Some(interface(&at.http, "HTTP+JSON", "1.0")), grpc];
+    let interfaces = interfaces.into_iter().flatten().chain([interface(&at.http, "JSONRPC", "0.3")]);
+
+    let name = or(&agent.display_name, &agent.name);
+    let description = or(&agent.description, name);
+    let whole_agent = [Skill { id: agent.name.clone(), description: description.into(), ..Skill::default() }];
+    let skills = if agent.skills.is_empty() { &whole_agent[..] } else { &agent.skills };
+    let own_card: Value = serde_json::from_str(&agent.card).unwrap_or_default();
+    let modes = |configured: &[String], key: &str| match own_card[key].as_array() {
+        _ if !configured.is_empty() => json!(configured),
+        Some(own) if !own.is_empty() && own.iter().all(Value::is_string) => json!(own),
+        _ => json!(["text/plain"]),
+    };
+    let mut card = json!({
+        "name": name,
+        "description": description,
+        "version": or(&agent.version, "1.0.0"),
+        "supportedInterfaces": interfaces.collect::<Value>(),
+        "capabilities": {
+            "streaming": true,
+            "pushNotifications": !expose.push_hosts.is_empty(),
+            "extensions": [{ "uri": extension::URI, "description": "Tool activity, thinking and sub-agents." }],
+        },
+        "defaultInputModes": modes(&expose.input_modes, "defaultInputModes"),
+        "defaultOutputModes": modes(&expose.output_modes, "defaultOutputModes"),
+        "skills": skills.iter().map(skill).collect::<Value>(),
+    });
+    if hybrid {
+        card["protocolVersion"] = "0.3.0".into();
+        card["url"] = at.http.as_str().into();
+        card["preferredTransport"] = "JSONRPC".into();
+    }
+    add_security(&mut card, &security_schemes(config), hybrid);
+    card
+}
+
+fn or<'a>(text: &'a str, otherwise: &'a str) -> &'a str {
+    if text.is_empty() { otherwise } else { text }
+}
+
+/// A2A requires every field but the examples.
+fn skill(skill: &Skill) -> Value {
+    let name = or(&skill.name, &skill.id);
+    let tags = if skill.tags.is_empty() { json!([skill.id]) } else { json!(skill.tags) };
+    json!({ "id": skill.id, "name": name, "description": or(&skill.description, name), "tags": tags, "examples": skill.examples })
+}
+
+fn add_security(card: &mut Value, schemes: &[(&str, Scheme)], hybrid: bool) {
+    if schemes.is_empty() {
+        return;
+    }
+    let spelled = schemes.iter().map(|(name, scheme)| {
+        let (key, current, legacy) = match scheme {
+            Scheme::ApiKey { header } => (
+                "apiKeySecurityScheme",
+                json!({ "location": "header", "name": header }),
+                json!({ "type": "apiKey", "in": "header", "name": header }),
+            ),
+            Scheme::Bearer => {
+                ("httpAuthSecurityScheme", json!({ "scheme": "Bearer" }), json!({ "type": "http", "scheme": "bearer" }))
+            }
+            Scheme::ClientCertificate => ("mtlsSecurityScheme", json!({}), json!({ "type": "mutualTLS" })),
+        };
+        let mut spelled = if hybrid { legacy } else { json!({}) };
+        spelled[key] = current;
+        (name.to_string(), spelled)
+    });
+    card["securitySchemes"] = spelled.collect::<Map<_, _>>().into();
+    card["securityRequirements"] =
+        schemes.iter().map(|(name, _)| json!({ "schemes": { *name: { "list": [] } } })).collect();
+    if hybrid {
+        card["security"] = schemes.iter().map(|(name, _)| json!({ *name: [] })).collect();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_security_scheme_is_spelled_for_both_versions_in_one_card() {
+        let mut card = json!({});
+        add_security(&mut card, &[("key", Scheme::ApiKey { header: "x-api-key" })], true);
+        assert_eq!(card["securitySchemes"]["key"]["in"], "header");
+        assert_eq!(card["securitySchemes"]["key"]["apiKeySecurityScheme"]["name"], "x-api-key");
+        assert_eq!(card["security"], json!([{ "key": [] }]));
+        assert_eq!(card["securityRequirements"], json!([{ "schemes": { "key": { "list": [] } } }]));
+    }
+}

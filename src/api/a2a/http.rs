@@ -1,0 +1,161 @@
+//! The routes of the HTTP bindings, and what they share: reading a request, and writing a reply or a stream.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::body::Body;
+use axum::extract::rejection::PathRejection;
+use axum::extract::{Path, Request, State};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{any, post};
+use bytes::Bytes;
+use futures_util::{FutureExt, StreamExt, stream};
+use http::header::{CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER};
+use http::request::Parts;
+use http::{HeaderValue, Method, StatusCode};
+use serde::Serialize;
+use tonic::Code;
+
+use super::fault::{Fault, Kind, Result};
+use super::tasks::{EXTENSION_HEADERS, Tasks, Updates};
+use super::view::Audience;
+use super::{Door, card, jsonrpc, rest};
+use crate::a2a::extension;
+use crate::a2a::wire::Dialect;
+use crate::api::http::read_json;
+use crate::delegation::Caller;
+use crate::proto::Update;
+use crate::sse;
+
+const KEEP_ALIVE_EVERY: Duration = Duration::from_secs(15);
+/// Updates that are ready go out in one write, up to about this size.
+const WRITE_BYTES: usize = 32 << 10;
+
+pub(crate) fn routes(door: &Arc<Door>, grpc_port: u16) -> Router {
+    door.grpc_port.get_or_init(|| grpc_port);
+    const AT_ROOT: [&str; 7] = [
+        "/.well-known/agent-card.json",
+        "/.well-known/agent.json",
+        "/message:send",
+        "/message:stream",
+        "/tasks",
+        "/tasks/{*tail}",
+        "/extendedAgentCard",
+    ];
+    let paths = ["/a2a/{agent}", "/a2a/{agent}/", "/a2a/{agent}/{*path}"].into_iter().chain(AT_ROOT);
+    paths
+        .fold(Router::new(), |router, path| router.route(path, any(serve)))
+        .route("/", post(serve))
+        .with_state(door.clone())
+}
+
+/// A request for an exposed agent.
+pub(super) struct Incoming {
+    pub(super) tasks: Tasks,
+    pub(super) parts: Parts,
+    pub(super) body: Bytes,
+    /// An error here waits for the binding, which may first want the request's id.
+    pub(super) version: Result<Option<Dialect>>,
+}
+
+async fn serve(
+    State(door): State<Arc<Door>>,
+    names: Result<Path<HashMap<String, String>>, PathRejection>,
+    request: Request,
+) -> Response {
+    let Ok(Path(mut names)) = names else {
+        return rest::refuse(&Kind::InvalidRequest.because("the path is not UTF-8"));
+    };
+    let (parts, body) = request.into_parts();
+    let agent = names.remove("agent");
+    let path = match (&agent, names.remove("tail")) {
+        (Some(_), _) => names.remove("path").unwrap_or_default(),
+        (None, Some(tail)) => format!("tasks/{tail}"),
+        (None, None) => parts.uri.path().trim_start_matches('/').to_owned(),
+    };
+    if matches!(parts.method, Method::GET | Method::HEAD) && card::PATHS.contains(&&*path) {
+        return card::serve(&door, agent.as_deref(), &parts).await.unwrap_or_else(|fault| rest::refuse(&fault));
+    }
+    let is_json_rpc = path.is_empty() && parts.method == Method::POST;
+    let incoming = read(&door, agent.as_deref(), parts, body).await;
+    let extended = incoming.as_ref().is_ok_and(|incoming| incoming.tasks.audience != Audience::Plain);
+    let mut response = if is_json_rpc { jsonrpc::serve(incoming).await } else { rest::serve(incoming, &path).await };
+    for name in EXTENSION_HEADERS.into_iter().filter(|_| extended) {
+        response.headers_mut().insert(name, HeaderValue::from_static(extension::URI));
+    }
+    response
+}
+
+async fn read(door: &Arc<Door>, agent: Option<&str>, parts: Parts, body: Body) -> Result<Incoming> {
+    let tasks = door.tasks(agent, Caller::of(&parts.extensions), &parts.headers)?;
+    let body = read_json(&parts.headers, body, &door.engine.config().limits).await.map_err(|refusal| match refusal
+        .status
+    {
+        StatusCode::PAYLOAD_TOO_LARGE => refusal.error.into(),
+        StatusCode::UNSUPPORTED_MEDIA_TYPE => Kind::ContentType.because(refusal.error.to_string()),
+        _ => Kind::InvalidRequest.because(refusal.error.to_string()),
+    })?;
+    Ok(Incoming { tasks, version: version_in(&parts), parts, body })
+}
+
+/// The version that a request names, in its header or its query.
+pub(super) fn version_in(parts: &Parts) -> Result<Option<Dialect>> {
+    let mut query = url::form_urlencoded::parse(parts.uri.query().unwrap_or_default().as_bytes());
+    let header = parts.headers.get("a2a-version").map(|value| String::from_utf8_lossy(value.as_bytes()));
+    let named =
+        header.or_else(|| query.find(|(name, _)| name.eq_ignore_ascii_case("a2a-version")).map(|(_, value)| value));
+    version_named(&named.unwrap_or_default())
+}
+
+pub(super) fn version_named(version: &str) -> Result<Option<Dialect>> {
+    let mut numbers = version.trim().split('.');
+    match (numbers.next(), numbers.next()) {
+        (Some(""), None) => Ok(None),
+        (Some("1"), Some("0")) => Ok(Some(Dialect::V1_0)),
+        (Some("0"), Some("3")) => Ok(Some(Dialect::V0_3)),
+        _ => Err(Kind::Version.because(format!("A2A 1.0 and 0.3 are served, and not {version:?}"))),
+    }
+}
+
+pub(super) fn reply(status: StatusCode, media_type: &'static str, body: &impl Serialize) -> Response {
+    (status, [(CONTENT_TYPE, media_type)], serde_json::to_vec(body).unwrap_or_default()).into_response()
+}
+
+pub(super) fn failure(fault: &Fault, media_type: &'static str, body: &impl Serialize) -> Response {
+    let mut response = reply(fault.http().0, media_type, body);
+    if let Fault::Gateway(error) = fault
+        && let Some(wait) = error.retry_after()
+    {
+        response.headers_mut().insert(RETRY_AFTER, (wait.as_secs_f64().ceil() as u64).into());
+    }
+    response
+}
+
+/// Server-sent events, each appended to the buffer by `write`.
+pub(super) fn streamed(
+    updates: Updates,
+    write: impl Fn(&mut Vec<u8>, Result<Update>) -> serde_json::Result<()> + Send + 'static,
+) -> Response {
+    // The task outlives a restart or an outage. A stream that just stops makes clients subscribe again; an error would not.
+    let updates = updates
+        .take_while(|update| std::future::ready(!matches!(update, Err(fault) if fault.code() == Code::Unavailable)));
+    let writes = stream::unfold((updates.fuse(), write), |(mut updates, write)| async {
+        let mut out = Vec::new();
+        match tokio::time::timeout(KEEP_ALIVE_EVERY, updates.next()).await {
+            Ok(first) => write(&mut out, first?).ok()?,
+            Err(_) => out.extend_from_slice(sse::KEEP_ALIVE),
+        }
+        while out.len() < WRITE_BYTES
+            && let Some(Some(update)) = updates.next().now_or_never()
+        {
+            write(&mut out, update).ok()?;
+        }
+        Some((Ok::<_, Infallible>(out), (updates, write)))
+    });
+    let headers =
+        [(CONTENT_TYPE.as_str(), sse::MEDIA_TYPE), (CACHE_CONTROL.as_str(), "no-store"), ("x-accel-buffering", "no")];
+    (headers, Body::from_stream(writes)).into_response()
+}

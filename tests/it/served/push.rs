@@ -1,0 +1,148 @@
+//! Push notifications.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU16, Ordering};
+
+use axum::http::{HeaderMap, StatusCode, Uri};
+use parking_lot::Mutex;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::*;
+
+#[derive(Clone)]
+struct Notification {
+    path: String,
+    headers: HeaderMap,
+    body: Value,
+    status: u16,
+}
+
+/// Receives notifications, and answers with the status that it is given.
+pub(super) struct Webhook {
+    pub(super) address: SocketAddr,
+    status: Arc<AtomicU16>,
+    received: Arc<Mutex<Vec<Notification>>>,
+    _server: AbortOnDropHandle<std::io::Result<()>>,
+}
+
+impl Webhook {
+    pub(super) async fn start() -> Webhook {
+        let (status, received) = (Arc::new(AtomicU16::new(200)), Arc::new(Mutex::new(Vec::new())));
+        let (answer, log) = (status.clone(), received.clone());
+        let routes = axum::Router::new().fallback(async move |uri: Uri, headers: HeaderMap, body: String| {
+            let status = answer.load(Ordering::SeqCst);
+            log.lock().push(Notification { path: uri.path().into(), headers, body: body.parse().unwrap(), status });
+            (StatusCode::from_u16(status).unwrap(), [("location", "/moved")])
+        });
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let address = listener.local_addr().unwrap();
+        Webhook {
+            address,
+            status,
+            received,
+            _server: AbortOnDropHandle::new(tokio::spawn(axum::serve(listener, routes).into_future())),
+        }
+    }
+
+    pub(super) fn url(&self) -> String {
+        format!("http://{}/hook-secret", self.address)
+    }
+
+    fn answer_with(&self, status: u16) {
+        self.status.store(status, Ordering::SeqCst);
+    }
+
+    async fn attempts(&self, count: usize) {
+        until("attempts to notify", || self.received.lock().len() >= count).await;
+    }
+
+    /// The notification that was accepted after `skipped` others.
+    async fn accepted(&self, skipped: usize) -> Notification {
+        eventually("a notification", async || {
+            self.received.lock().iter().filter(|it| it.status == 200).nth(skipped).cloned()
+        })
+        .await
+    }
+
+    async fn behind_a_gateway(&self, agent: &Internal) -> Gateway {
+        exposing(&agent.url(), &format!("{{ push_hosts: ['{}'] }}", self.address)).await
+    }
+
+    fn told_of(&self, mut params: Value) -> Value {
+        let authentication = json!({ "scheme": "Bearer", "credentials": "credential-secret" });
+        let config = json!({ "url": self.url(), "token": "token-secret", "authentication": authentication });
+        params["configuration"]["taskPushNotificationConfig"] = config;
+        params
+    }
+}
+
+#[tokio::test]
+async fn a_webhook_is_told_of_each_turns_end_with_its_credentials() {
+    let (agent, webhook) = (Internal::scenarios(&Gate::new()), Webhook::start().await);
+    let gateway = webhook.behind_a_gateway(&agent).await;
+    let task = send(&gateway, webhook.told_of(at_once(say("ask")))).await;
+    let Notification { headers, body, .. } = webhook.accepted(0).await;
+    assert_eq!((&body["task"]["id"], state(&body["task"])), (&task["id"], "INPUT_REQUIRED"));
+    assert_eq!(headers["authorization"], "Bearer credential-secret");
+    assert_eq!(headers["x-a2a-notification-token"], "token-secret");
+
+    send(&gateway, reply_to(&task, "Europe")).await;
+    assert_eq!(answer(&webhook.accepted(1).await.body["task"]), "You said: Europe");
+}
+
+#[tokio::test]
+async fn a_notification_is_retried_across_a_crash_and_its_secrets_stay_sealed() {
+    let (agent, webhook) = (Internal::scenarios(&Gate::new()), Webhook::start().await);
+    let mut gateway = webhook.behind_a_gateway(&agent).await;
+    webhook.answer_with(503);
+    let task = send(&gateway, webhook.told_of(say("hi"))).await;
+    webhook.attempts(2).await;
+    let listed = call(&gateway, "ListTaskPushNotificationConfigs", json!({ "taskId": task["id"] })).await;
+    assert_eq!(listed["configs"][0]["authentication"], json!({ "scheme": "Bearer" }));
+    gateway.kill();
+
+    let files =
+        std::fs::read_dir(gateway.state_dir()).unwrap().filter_map(|file| std::fs::read(file.unwrap().path()).ok());
+    let kept = String::from_utf8_lossy(&files.flatten().collect::<Vec<_>>()).into_owned() + &gateway.process.stderr();
+    assert!(kept.contains("You said: hi") && !kept.contains("-secret"));
+    webhook.answer_with(200);
+    gateway.restart().await;
+    let Notification { headers, body, .. } = webhook.accepted(0).await;
+    assert_eq!(
+        (&*answer(&body["task"]), headers["authorization"].as_bytes()),
+        ("You said: hi", &b"Bearer credential-secret"[..])
+    );
+}
+
+#[tokio::test]
+async fn a_redirect_is_a_failure_and_is_not_followed() {
+    let (agent, webhook) = (Internal::scenarios(&Gate::new()), Webhook::start().await);
+    let gateway = webhook.behind_a_gateway(&agent).await;
+    webhook.answer_with(307);
+    send(&gateway, webhook.told_of(say("hi"))).await;
+    webhook.attempts(2).await;
+    assert!(webhook.received.lock().iter().all(|attempt| attempt.path == "/hook-secret"));
+}
+
+#[tokio::test]
+async fn a_host_that_is_not_allowed_is_refused_before_any_work() {
+    let (agent, allowed, other) = (Internal::scenarios(&Gate::new()), Webhook::start().await, Webhook::start().await);
+    let gateway = allowed.behind_a_gateway(&agent).await;
+    assert_eq!(error_code(&gateway, "SendMessage", other.told_of(say("hi"))).await, -32602);
+    assert!(agent.runs().is_empty());
+    let task = send(&gateway, say("hi")).await;
+    let create = json!({ "taskId": task["id"], "url": other.url() });
+    assert_eq!(error_code(&gateway, "CreateTaskPushNotificationConfig", create).await, -32602);
+}
+
+#[tokio::test]
+async fn a_webhook_that_comes_late_is_still_told_and_in_its_own_version() {
+    let (agent, webhook) = (Internal::scenarios(&Gate::new()), Webhook::start().await);
+    let gateway = webhook.behind_a_gateway(&agent).await;
+    let task = send(&gateway, say("hi")).await;
+    let set = json!({ "taskId": task["id"], "pushNotificationConfig": { "url": webhook.url() } });
+    call(&gateway, "tasks/pushNotificationConfig/set", set).await;
+    let body = webhook.accepted(0).await.body;
+    assert_eq!((&body["kind"], state(&body)), (&json!("task"), "completed"));
+}
