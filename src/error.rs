@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
+use tonic::metadata::MetadataMap;
 use tonic::{Code, Status};
 use tonic_types::{ErrorDetails, StatusExt};
 
@@ -154,6 +155,13 @@ impl Error {
         self
     }
 
+    /// Advises a wait, in the message too, which is all that a model or a log shows. It is rounded up.
+    pub(crate) fn retry_in(mut self, wait: Duration) -> Self {
+        let wait = Duration::from_millis(wait.as_nanos().div_ceil(1_000_000) as u64);
+        self.0.message = format!("{}; try again in {}", self.0.message, humantime::format_duration(wait));
+        self.with_retry_after(Some(wait))
+    }
+
     /// Adds a metadata entry, unless the value is empty.
     pub(crate) fn with(mut self, key: &'static str, value: &str) -> Self {
         if !value.is_empty() {
@@ -167,6 +175,12 @@ impl Error {
     pub(crate) fn of_agent(mut self, agent: &str) -> Self {
         self.0.message = format!("agent {agent:?}: {}", self.0.message);
         self.with("agent", agent)
+    }
+
+    /// Names the caller, in the message.
+    pub(crate) fn of_caller(mut self, caller: &str) -> Self {
+        self.0.message = format!("caller {caller:?}: {}", self.0.message);
+        self
     }
 
     /// The error that a call ends with after this outcome: none for an agent's verdict or a cancellation.
@@ -196,9 +210,12 @@ impl From<Error> for Status {
         let cut = |text: &str, bytes| text[..text.floor_char_boundary(bytes)].to_owned();
         let metadata: HashMap<_, _> = error.metadata().map(|(key, value)| (key.to_owned(), cut(value, 256))).collect();
         let mut details = ErrorDetails::with_error_info(error.reason().name(), DOMAIN, metadata);
+        let mut trailers = MetadataMap::new();
         if let Some(wait) = error.retry_after() {
             details.set_retry_info(Some(wait));
+            // What the retry policies built into gRPC clients go by.
+            trailers.insert("grpc-retry-pushback-ms", i32::try_from(wait.as_millis()).unwrap_or(i32::MAX).into());
         }
-        Status::with_error_details(error.reason().code(), cut(&error.0.message, 1024), details)
+        Status::with_error_details_and_metadata(error.reason().code(), cut(&error.0.message, 1024), details, trailers)
     }
 }

@@ -143,19 +143,14 @@ impl Remote {
         }
     }
 
-    /// Asks for a task that cannot exist, where the card alone does not show that the endpoint will answer.
+    /// Pings the endpoint, where the card alone does not show that the endpoint will answer.
     async fn probe(&self, profile: &Profile) -> Result<()> {
         let vouched = |card: &super::card::Card| card.auth_schemes().is_empty() && !self.client.has_credentials();
         if profile.learned().answered || (profile.card.as_ref().is_some_and(vouched) && profile.route().target.is_home)
         {
             return Ok(());
         }
-        let (call, id) = (Call::default(), uuid::Uuid::new_v4().to_string());
-        let Ok(answer) = tokio::time::timeout(PROBE_TIMEOUT, self.get(&call, &id)).await else {
-            let message = format!("{} did not answer in {PROBE_TIMEOUT:?}", shown(&profile.route().target.url));
-            return Err(Error::new(Reason::AgentUnreachable, message));
-        };
-        let Err(error) = answer else { return Ok(()) };
+        let Err(error) = self.ping().await else { return Ok(()) };
         match error.reason() {
             Reason::TaskNotFound | Reason::AgentRefusedRequest | Reason::AgentError | Reason::AgentUnsupported => {
                 Ok(())
@@ -201,6 +196,17 @@ impl Transport for Remote {
         };
         let health = if error.is_none() { Health::Ready } else { Health::Unavailable };
         Agent { health: health.into(), error: error.as_ref().map(Into::into), ..described }
+    }
+
+    /// Asks for a task that cannot exist.
+    async fn ping(&self) -> Result<()> {
+        let profile = self.profile().await?;
+        let (call, id) = (Call::default(), uuid::Uuid::new_v4().to_string());
+        let Ok(answer) = tokio::time::timeout(PROBE_TIMEOUT, self.get(&call, &id)).await else {
+            let message = format!("{} did not answer in {PROBE_TIMEOUT:?}", shown(&profile.route().target.url));
+            return Err(Error::new(Reason::AgentUnreachable, message));
+        };
+        answer.map(drop)
     }
 
     async fn prepare(&self) -> Result<()> {

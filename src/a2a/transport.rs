@@ -20,6 +20,10 @@ pub(crate) trait Transport: Send + Sync {
     /// Finds the agent and describes it, without `name`. A failure is reported in `health` and `error`.
     async fn describe(&self) -> Agent;
 
+    /// Asks the agent something that takes no work, and waits a few seconds at most. Any error but one that says it is
+    /// down is an answer too.
+    async fn ping(&self) -> Result<()>;
+
     /// Does whatever must come before [`send`](Self::send) and cannot start any work, such as fetching the card.
     async fn prepare(&self) -> Result<()>;
 

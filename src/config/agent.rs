@@ -17,6 +17,10 @@ pub(crate) struct AgentConfig {
     pub(crate) timeout: Option<Span>,
     /// The deadline of detached work that names none.
     pub(crate) detached_timeout: Option<Span>,
+    #[serde(default)]
+    pub(crate) quota: super::Quota,
+    #[serde(default)]
+    pub(crate) breaker: super::BreakerConfig,
     /// Sent with every request to the agent.
     #[serde(default)]
     pub(crate) headers: BTreeMap<String, Secret>,
@@ -71,6 +75,8 @@ impl AgentConfig {
             url,
             timeout: None,
             detached_timeout: None,
+            quota: Default::default(),
+            breaker: Default::default(),
             headers: BTreeMap::new(),
             forward_headers: Vec::new(),
             card_url: None,

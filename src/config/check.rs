@@ -122,6 +122,8 @@ fn check_agent(agent: &AgentConfig, key: &Key) -> Checked {
     for (name, span) in [("timeout", agent.timeout), ("detached_timeout", agent.detached_timeout)] {
         span.map_or(Ok(()), |span| key.at(name).timeout(span))?;
     }
+    agent.quota.check(&key.at("quota"))?;
+    key.at("breaker").at("pause").timeout(agent.breaker.pause)?;
     super::outbound::check_outbound(agent, key)?;
     let mut seen = HashSet::new();
     for (name, value) in &agent.headers {

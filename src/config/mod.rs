@@ -14,6 +14,7 @@ mod journal;
 mod limits;
 mod listen;
 mod outbound;
+mod overload;
 mod schema;
 mod telemetry;
 mod tools;
@@ -28,8 +29,8 @@ use serde::Deserialize;
 pub(crate) use self::file::{changes, load};
 pub use self::tools::{DelegationMode, MessageFormat, ResultFormat};
 pub(crate) use self::{
-    agent::*, conventions::*, expose::*, journal::*, limits::*, listen::*, outbound::*, schema::*, telemetry::*,
-    tools::*, values::*,
+    agent::*, conventions::*, expose::*, journal::*, limits::*, listen::*, outbound::*, overload::*, schema::*,
+    telemetry::*, tools::*, values::*,
 };
 
 /// Everything that can be configured. Every section has defaults.

@@ -148,6 +148,8 @@ impl Engine {
         let config = self.config();
         let (mut record, deadline) = accepted.record(&config.limits)?;
         let Accepted { id, origin, request, agent, parent, context } = accepted;
+        let is_own_child = parent.as_ref().is_some_and(|parent| parent.lineage.caller == origin.caller.name);
+        let permit = self.0.settings.load().permit(&agent, &origin.caller.name, is_own_child)?;
         let durable = self.durable_store(&request, parent.as_ref());
         let child = Child {
             delegation_id: id.clone(),
@@ -185,7 +187,7 @@ impl Engine {
             limits: &config.limits,
         });
         let handoff = Handoff { agent: agent.name.clone(), trace_id: record.delegation.trace_id.clone() };
-        let mut ledger = Ledger::new(record, timeline, observer, self.0.journal.memory.clone());
+        let mut ledger = Ledger::new(record, timeline, observer, permit, self.0.journal.memory.clone());
         if origin.options.emit_handoff {
             ledger.step(Input::Handoff(handoff));
         }

@@ -5,13 +5,15 @@ use std::ops::Bound;
 use std::sync::Arc;
 
 use futures_util::future::join_all;
+use tokio::time::timeout;
 
+use super::overload::{Accounts, LOOK, SharedBreaker};
 use super::request::page_size;
 use super::{Caller, Engine};
 use crate::a2a::{self, Transport};
 use crate::config::{AgentConfig, Config, Limits};
 use crate::error::{Error, Reason, Result, quoted};
-use crate::proto::{self, ListAgentsRequest, ListAgentsResponse};
+use crate::proto::{self, Health, ListAgentsRequest, ListAgentsResponse};
 use crate::timeline::Conventions;
 
 /// How many names an error about an unknown agent lists.
@@ -21,6 +23,8 @@ const NAMES_LISTED: usize = 20;
 pub(super) struct Settings {
     pub(super) config: Arc<Config>,
     agents: BTreeMap<String, Arc<Agent>>,
+    pub(super) agent_accounts: Accounts,
+    pub(super) caller_accounts: Accounts,
 }
 
 /// What all delegations to one agent share.
@@ -29,21 +33,30 @@ pub(super) struct Agent {
     pub(super) config: AgentConfig,
     pub(super) transport: Arc<dyn Transport>,
     pub(super) conventions: Arc<Conventions>,
+    pub(super) breaker: SharedBreaker,
 }
 
 impl Settings {
     /// An agent that is the same in `previous` keeps its connections, its card and its tokens.
     pub(super) fn new(config: Config, previous: Option<&Settings>) -> Result<Settings> {
-        let previous = previous.filter(|previous| previous.config.limits == config.limits);
+        let same_limits = previous.is_some_and(|previous| previous.config.limits == config.limits);
         let mut agents = BTreeMap::new();
         for (name, wanted) in &config.agents {
             let agent = match previous.and_then(|previous| previous.agents.get(name)) {
-                Some(kept) if kept.config == *wanted => kept.clone(),
-                _ => Arc::new(Agent::new(name, wanted, &config.limits).map_err(|error| error.of_agent(name))?),
+                Some(kept) if same_limits && kept.config == *wanted => kept.clone(),
+                earlier => Agent::new(name, wanted, &config.limits, earlier).map_err(|error| error.of_agent(name))?,
             };
             agents.insert(name.clone(), agent);
         }
-        Ok(Settings { config: Arc::new(config), agents })
+        let quotas = config.agents.iter().map(|(name, agent)| (name, agent.quota));
+        let agent_accounts = Accounts::new(quotas, previous.map(|previous| &previous.agent_accounts));
+        let quotas = std::iter::empty();
+        let caller_accounts = Accounts::new(quotas, previous.map(|previous| &previous.caller_accounts));
+        Ok(Settings { config: Arc::new(config), agents, agent_accounts, caller_accounts })
+    }
+
+    pub(super) fn agents(&self) -> impl Iterator<Item = &Arc<Agent>> {
+        self.agents.values()
     }
 
     pub(super) fn agent(&self, caller: &Caller, name: &str) -> Result<&Arc<Agent>> {
@@ -74,17 +87,28 @@ impl Settings {
 }
 
 impl Agent {
-    fn new(name: &str, config: &AgentConfig, limits: &Limits) -> Result<Agent> {
-        Ok(Agent {
+    fn new(name: &str, config: &AgentConfig, limits: &Limits, earlier: Option<&Arc<Agent>>) -> Result<Arc<Agent>> {
+        let same =
+            earlier.filter(|earlier| earlier.config.url == config.url && earlier.config.breaker == config.breaker);
+        Ok(Arc::new(Agent {
+            breaker: same.map(|same| same.breaker.clone()).unwrap_or_default(),
             name: name.to_owned(),
             config: config.clone(),
             transport: a2a::transport(config, limits)?,
             conventions: Arc::new(Conventions::new(config)?),
-        })
+        }))
     }
 
-    async fn describe(&self) -> proto::Agent {
-        let found = self.transport.describe().await;
+    async fn describe(self: &Arc<Self>) -> proto::Agent {
+        let found = match self.try_breaker().await {
+            Ok(()) => self.transport.describe().await,
+            // An agent that is known to be down does not hold up a list of agents or tools.
+            Err(open) => proto::Agent {
+                health: Health::Unavailable.into(),
+                error: Some((&open).into()),
+                ..timeout(LOOK, self.transport.describe()).await.unwrap_or_default()
+            },
+        };
         let description = self.config.description.clone().unwrap_or(found.description);
         let skills = match &self.config.skills[..] {
             [] => found.skills,

@@ -14,6 +14,7 @@ mod lookup;
 mod nesting;
 mod origin;
 mod outbox;
+mod overload;
 mod ownership;
 mod replicas;
 mod request;

@@ -36,6 +36,8 @@ pub(super) struct Lineage {
     /// It may be driven by another process, now or later, which can only read a child through the durable store.
     #[prost(bool, tag = "5")]
     pub(super) durable: bool,
+    #[prost(string, tag = "6")]
+    pub(super) caller: String,
 }
 
 impl Lineage {
@@ -46,6 +48,7 @@ impl Lineage {
             depth: record.depth,
             traceparent: record.traceparent.clone(),
             durable,
+            caller: record.caller.clone(),
         }
     }
 }

@@ -100,7 +100,9 @@ impl Engine {
             handle.stop(Stop::Left);
         }
         self.register(&handle);
-        let scope = Scope::new(self.clone(), handle, Ledger::restored(record, timeline, observer, store), deadline);
+        let permit = self.0.settings.load().permit_again(&record.delegation.agent, &record.caller);
+        let ledger = Ledger::restored(record, timeline, observer, permit, store);
+        let scope = Scope::new(self.clone(), handle, ledger, deadline);
         match agent {
             Ok(agent) => {
                 _ = self.0.work.spawn(driver::run(scope, Remote::new(agent, headers, deadline, outgoing), start))

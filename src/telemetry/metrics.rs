@@ -31,16 +31,16 @@ const SECONDS: [f64; 16] = [0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1., 2.5, 5., 10.,
 pub(super) static DROPPED_LOG_LINES: LazyLock<Counter> = LazyLock::new(Counter::default);
 pub(super) static FAILED_SPANS: LazyLock<Counter> = LazyLock::new(Counter::default);
 
-type Labels<const N: usize> = [(&'static str, String); N];
+pub(super) type Labels<const N: usize> = [(&'static str, String); N];
 type Histogram = HistogramWithExemplars<Labels<1>>;
 type Histograms<const N: usize> = Family<Labels<N>, Histogram>;
 type Counters<const N: usize> = Family<Labels<N>, Counter>;
 
-fn labels<const N: usize>(pairs: [(&'static str, &str); N]) -> Labels<N> {
+pub(super) fn labels<const N: usize>(pairs: [(&'static str, &str); N]) -> Labels<N> {
     pairs.map(|(key, value)| (key, value.to_owned()))
 }
 
-fn add<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M {
+pub(super) fn add<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M {
     registry.register(name, help, metric.clone());
     metric
 }
@@ -131,13 +131,13 @@ impl Metrics {
         self.last_reload_ok.set(ok.into());
     }
 
-    pub(super) fn render(&self) -> String {
+    pub(super) fn render(&self, more: &Registry) -> String {
         if let Ok(runtime) = tokio::runtime::Handle::try_current() {
             self.tasks.set(runtime.metrics().num_alive_tasks() as i64);
         }
         let mut out = String::new();
         // Writing to a string cannot fail.
-        let _ = text::encode(&mut out, &self.registry);
+        let _ = text::encode_registry(&mut out, &self.registry).and(text::encode(&mut out, more));
         out
     }
 }

@@ -5,6 +5,7 @@ mod context;
 #[cfg(feature = "server")]
 mod exporters;
 mod lanes;
+mod load;
 #[cfg(feature = "server")]
 mod logs;
 mod metrics;
@@ -20,6 +21,7 @@ pub(crate) use self::context::{context_in, current_context, parse_traceparent};
 #[cfg(feature = "server")]
 #[allow(unused_imports)]
 pub(crate) use self::exporters::Exporters;
+pub(crate) use self::load::{Load, QuotaLoad};
 use self::metrics::Metrics;
 pub(crate) use self::observer::Observer;
 use self::spans::Spans;
@@ -74,8 +76,8 @@ impl Telemetry {
     }
 
     /// The metrics, in the OpenMetrics text format.
-    pub(crate) fn render(&self) -> String {
-        self.metrics.render()
+    pub(crate) fn render(&self, load: &Load<'_>) -> String {
+        self.metrics.render(&load.registry())
     }
 }
 

@@ -47,7 +47,7 @@ fn run(record_content: bool, text: &str, events: &[Event]) -> (Vec<SpanData>, St
     observer.observe(events);
     drop(observer);
     let spans = EXPORTED.lock().extract_if(.., |span| span.span_context.trace_id().to_string() == trace_id).collect();
-    (spans, telemetry.render())
+    (spans, telemetry.render(&Default::default()))
 }
 
 fn tree(spans: &[SpanData], parent: SpanId) -> String {
@@ -154,6 +154,6 @@ fn content_is_recorded_only_on_opt_in_and_is_cut() {
 fn discarded_handoff_is_not_counted() {
     let telemetry = Telemetry::new(&TelemetryConfig::default());
     begin(&telemetry, "").discard();
-    let metrics = telemetry.render();
+    let metrics = telemetry.render(&Default::default());
     assert!(!metrics.contains("baton_handoffs_started_total") && metrics.contains("in_flight{agent=\"a\"} 0"));
 }

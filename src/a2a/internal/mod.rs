@@ -127,6 +127,10 @@ impl Transport for Internal {
         }
     }
 
+    async fn ping(&self) -> Result<()> {
+        self.check_health().await
+    }
+
     async fn prepare(&self) -> Result<()> {
         Ok(())
     }

@@ -93,7 +93,15 @@ impl Fault {
             Fault::Specified(kind, message) => (message.clone(), kind.spellings().2, A2A_DOMAIN),
             Fault::Gateway(error) => (error.to_string(), error.reason().name(), DOMAIN),
         };
-        (message, json!([{ "@type": "type.googleapis.com/google.rpc.ErrorInfo", "reason": reason, "domain": domain }]))
+        let mut details =
+            vec![json!({ "@type": "type.googleapis.com/google.rpc.ErrorInfo", "reason": reason, "domain": domain })];
+        if let Fault::Gateway(error) = self
+            && let Some(wait) = error.retry_after()
+        {
+            let delay = format!("{:.3}s", wait.as_secs_f64());
+            details.push(json!({ "@type": "type.googleapis.com/google.rpc.RetryInfo", "retryDelay": delay }));
+        }
+        (message, details.into())
     }
 
     /// The `error` member of a JSON-RPC response.

@@ -35,7 +35,11 @@ pub(super) fn of_response(response: CallToolResponse) -> CallToolResult {
 pub(super) fn of_error(error: &Error) -> CallToolResult {
     let mut result = CallToolResult::error(vec![ContentBlock::text(error.to_string())]);
     let id = error.metadata().find(|(key, _)| *key == "delegation_id").map(|(_, id)| ("baton/delegationId", id));
-    result.meta = Some(meta(id.into_iter().chain([("baton/reason", error.reason().name())])));
+    let mut meta = meta(id.into_iter().chain([("baton/reason", error.reason().name())]));
+    if let Some(wait) = error.retry_after() {
+        meta.insert("baton/retryAfterSeconds".into(), wait.as_secs_f64().into());
+    }
+    result.meta = Some(meta);
     result
 }
 

@@ -12,6 +12,7 @@ use crate::delegation::backoff::Backoff;
 use crate::delegation::handle::Stop;
 use crate::delegation::lookup::error_of;
 use crate::delegation::outbox::{Outbox, Reader, outbox};
+use crate::delegation::overload::Permit;
 use crate::error::{Error, Reason, Result};
 use crate::journal::{Appended, Record, Store};
 use crate::proto::{Delegation, Event, Task, event::Kind};
@@ -31,6 +32,8 @@ pub(in crate::delegation) struct Ledger {
     timeline: Timeline,
     record: Record,
     observer: Observer,
+    /// Held for as long as the agent is being followed.
+    permit: Option<Permit>,
     store: Arc<dyn Store>,
     durable: bool,
     /// The time of the events now being taken.
@@ -54,12 +57,14 @@ impl Ledger {
         record: Record,
         timeline: Timeline,
         observer: Observer,
+        permit: Permit,
         memory: Arc<dyn Store>,
     ) -> Self {
         Ledger {
             timeline,
             record,
             observer,
+            permit: Some(permit),
             store: memory,
             durable: false,
             now: SystemTime::now().into(),
@@ -79,9 +84,10 @@ impl Ledger {
         record: Record,
         timeline: Timeline,
         observer: Observer,
+        permit: Permit,
         store: Arc<dyn Store>,
     ) -> Self {
-        Ledger { durable: true, ..Ledger::new(record, timeline, observer, store) }
+        Ledger { durable: true, ..Ledger::new(record, timeline, observer, permit, store) }
     }
 
     /// Records a new delegation, in `durable` if one is given. If that fails and is not `required`, memory will do. If
@@ -195,6 +201,10 @@ impl Ledger {
 
     /// Writes what the steps so far have given. Nobody sees an event before the journal has it.
     pub(super) async fn commit(&mut self) -> Result<(), Stop> {
+        // Before anyone can see the outcome, so that a caller's next request finds the place free.
+        if matches!(self.timeline.need(), Need::Children | Need::Nothing) {
+            self.permit = None;
+        }
         self.update_record();
         let record = Some(&self.record).filter(|_| self.record_changed);
         let events = &self.batch[self.stored..];

@@ -184,7 +184,8 @@ impl Driver {
 
     async fn end(self: Box<Self>, stop: Stop) {
         let handed_over = self.can_be_handed_over();
-        let Driver { scope, remote, .. } = *self;
+        let Driver { scope, mut remote, .. } = *self;
+        remote.report(if let Stop::Broken(error) = &stop { Some(error) } else { None });
         let timeline = scope.ledger.timeline();
         match stop {
             Stop::Lost(error) => scope.release(error).await,

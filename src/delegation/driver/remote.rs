@@ -14,7 +14,7 @@ use crate::a2a::{Call, Frame, Frames, Outgoing, Reply};
 use crate::delegation::agents::Agent;
 use crate::delegation::history::History;
 use crate::delegation::token::{scrub, scrub_task};
-use crate::error::{Reason, Result};
+use crate::error::{Error, Reason, Result};
 use crate::proto::Task;
 
 /// After a stop, how long to wait for an agent to name the task that must be canceled.
@@ -32,6 +32,8 @@ pub(in crate::delegation) struct Remote {
     line: Line,
     progress: Progress,
     streamed: bool,
+    /// When this process began to reach for the agent, until the breaker has been told what came of it.
+    unheard_since: Option<Instant>,
 }
 
 enum Line {
@@ -61,7 +63,7 @@ impl Remote {
     ) -> Self {
         let call = Call { headers: Arc::new(headers), deadline: Some(deadline) };
         let (line, progress) = (Line::Closed, Progress::Nowhere);
-        Remote { agent, call, outgoing: Arc::new(outgoing), line, progress, streamed: false }
+        Remote { agent, call, outgoing: Arc::new(outgoing), line, progress, streamed: false, unheard_since: None }
     }
 
     pub(super) fn keeps_tasks(&self) -> bool {
@@ -98,7 +100,8 @@ impl Remote {
         self.progress == Progress::Heard
     }
 
-    pub(super) fn prepare(&self) -> impl Future<Output = Result<()>> + Send {
+    pub(super) fn prepare(&mut self) -> impl Future<Output = Result<()>> + Send {
+        self.unheard_since = Some(Instant::now());
         self.agent.transport.prepare()
     }
 
@@ -156,6 +159,9 @@ impl Remote {
             Some(Ok(Frame::Update(update))) => {
                 scrub(update);
                 self.progress = Progress::Heard;
+                if self.unheard_since.take().is_some() {
+                    self.agent.answered();
+                }
             }
             Some(Ok(Frame::Malformed)) => {}
             Some(Err(error)) => {
@@ -191,6 +197,13 @@ impl Remote {
             }
         })
         .await
+    }
+
+    /// Tells the breaker of a call that ends, with this error or for a stop, before the agent's first event.
+    pub(super) fn report(&mut self, error: Option<&Error>) {
+        if let Some(began) = self.unheard_since.take() {
+            self.agent.went_unheard(began, error);
+        }
     }
 
     /// The agent has ended the turn.

@@ -1,0 +1,90 @@
+//! What calls show of whether an agent is up, which is all that its breaker goes by.
+//!
+//! Only a connection that cannot be made proves that it is down. A 500, a hang-up or silence may be the work of one
+//! caller's input or impatience, so before the breaker opens for those, the agent is asked a question of Baton's own.
+
+use std::sync::Arc;
+
+use tokio::time::Instant;
+
+use super::breaker::Breaker;
+use crate::delegation::agents::Agent;
+use crate::error::{Error, Reason, Result};
+
+/// Whether the agent itself has turned a request down, and so is there.
+fn is_an_answer(error: &Error) -> bool {
+    use Reason::*;
+    let reason = error.reason();
+    matches!(reason, AgentRefusedRequest | AgentUnsupported | AgentError | TaskNotFound | BadReply | TooLarge)
+        || matches!(reason, AgentUnauthenticated | AgentForbidden | AgentRateLimited | AgentUntrusted)
+}
+
+impl Agent {
+    pub(in crate::delegation) fn answered(&self) {
+        self.tell_breaker(|breaker| breaker.answered(Instant::now()));
+    }
+
+    /// A call that began at `began` has ended before the agent's first event, with this error or because it was stopped.
+    pub(in crate::delegation) fn went_unheard(self: &Arc<Self>, began: Instant, error: Option<&Error>) {
+        if error.is_some_and(is_an_answer) {
+            return self.answered();
+        }
+        self.tell_breaker(|breaker| {
+            if !breaker.failed(&self.config.breaker, began) {
+                return;
+            }
+            if let Some(error) = error.filter(|error| error.reason() == Reason::AgentUnreachable) {
+                breaker.open(error.clone(), began, Instant::now());
+            } else if !std::mem::replace(&mut breaker.is_pinging, true) {
+                tokio::spawn(self.clone().find_out());
+            }
+        });
+    }
+
+    async fn find_out(self: Arc<Self>) {
+        let began = Instant::now();
+        let pinged = self.ping().await;
+        self.tell_breaker(|breaker| {
+            breaker.is_pinging = false;
+            match pinged {
+                Ok(()) => breaker.answered(Instant::now()),
+                Err(error) => breaker.open(error, began, Instant::now()),
+            }
+        });
+    }
+
+    async fn ping(&self) -> Result<()> {
+        self.transport.ping().await.or_else(|error| if is_an_answer(&error) { Ok(()) } else { Err(error) })
+    }
+
+    fn tell_breaker(&self, news: impl FnOnce(&mut Breaker)) {
+        let mut breaker = self.breaker.0.lock();
+        let was_open = breaker.is_open();
+        news(&mut breaker);
+        match (was_open, breaker.is_open()) {
+            (false, true) => tracing::warn!(agent = self.name, "the agent is down; its circuit breaker has opened"),
+            (true, false) => tracing::info!(agent = self.name, "the agent is back; its circuit breaker has closed"),
+            _ => {}
+        }
+    }
+
+    pub(in crate::delegation) fn breaker_is_open(&self) -> bool {
+        self.breaker.0.lock().is_open()
+    }
+
+    /// Fails unless the breaker is closed. Once its pause is over this tries the agent, as a call would, so that an
+    /// agent which nobody calls because it is said to be down is seen to be back.
+    pub(in crate::delegation) async fn try_breaker(self: &Arc<Self>) -> Result<()> {
+        let check = || self.breaker.0.lock().check(&self.config.breaker, Instant::now());
+        check()?;
+        let is_our_turn = {
+            let mut breaker = self.breaker.0.lock();
+            breaker.let_through(Instant::now());
+            breaker.is_open() && !std::mem::replace(&mut breaker.is_pinging, true)
+        };
+        if is_our_turn {
+            let _ = tokio::time::timeout(super::LOOK, tokio::spawn(self.clone().find_out())).await;
+        }
+        check()
+    }
+}
