@@ -34,6 +34,7 @@ use self::lanes::Lanes;
 use self::outcome::Verdict;
 use self::output::Output;
 use self::seen::Seen;
+pub(crate) use self::seen::print;
 use self::usage::Meter;
 use crate::config::{Limits, Size};
 use crate::error::Error;
@@ -282,6 +283,11 @@ impl Timeline {
     /// The children that have a lane still open, each with the sequence of the last of its events that was taken.
     pub(crate) fn open_children(&self) -> Vec<(String, u64)> {
         self.children.iter().map(|(&child, progress)| (self.lanes[child].lane.id.clone(), progress.taken)).collect()
+    }
+
+    /// Whether a sub-agent on the agent's own stream is at work.
+    pub(crate) fn has_lane_on_stream(&self) -> bool {
+        self.lanes.any_open_on_stream()
     }
 
     /// Whether a child that the outcome would cut off has yet to give its own outcome.

@@ -10,7 +10,7 @@ const REMEMBERED: usize = 1 << 16;
 
 /// Identifies the parts of a message or an artifact. A2A 0.1 has no message ids, and some agents keep one id for all
 /// their messages, so the content counts too.
-pub(super) fn print(id: &str, parts: &[Part]) -> u64 {
+pub(crate) fn print(id: &str, parts: &[Part]) -> u64 {
     let mut hasher = DefaultHasher::new();
     id.hash(&mut hasher);
     for part in parts {

@@ -67,6 +67,16 @@ impl Timeline {
         self.take_state(home, state, words);
     }
 
+    /// Whether the text of a snapshot's artifacts is the text that has been read.
+    pub(crate) fn agrees_with(&self, task: &Task) -> bool {
+        task.artifacts.iter().all(|artifact| {
+            let id = &artifact.artifact_id;
+            let read = self.holder_of(id).and_then(|lane| self.lanes[lane].text.text_of(id)).unwrap_or_default();
+            let mut texts = self.earlier.new_parts(artifact).iter().filter_map(|part| part.as_text());
+            texts.try_fold(read, str::strip_prefix) == Some("")
+        })
+    }
+
     /// Learns what it can of the earlier turn. True if the snapshot shows nothing but that turn.
     fn sort_out_earlier_turn(&mut self, task: &Task, status: &TaskStatus, own_message: Option<usize>) -> bool {
         let (before, after) = task.history.split_at(own_message.unwrap_or(task.history.len()));

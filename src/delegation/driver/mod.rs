@@ -115,7 +115,7 @@ impl Driver {
         self.scope.ledger.read_clock();
         loop {
             match next {
-                Some(Ok(Frame::Update(update))) if self.resume.is_at_seam() => {
+                Some(Ok(Frame::Update(update))) if self.resume.is_at_seam(&update) => {
                     Box::pin(self.take_at_seam(update)).await?;
                 }
                 Some(Ok(Frame::Update(update))) => self.take(update).await?,

@@ -31,6 +31,8 @@ pub(super) struct Resume {
     snapshot: Option<u64>,
     /// Set from a subscription's snapshot until its events are known to be news.
     seam: Option<Box<Seam>>,
+    /// The stream being read is a subscription.
+    has_crossed: bool,
     begun: bool,
     backoff: Backoff,
 }
@@ -39,7 +41,16 @@ impl Resume {
     pub(super) fn new(scope: &Scope) -> Resume {
         let ceiling = if scope.ledger.record().delegation.detached { DETACHED_POLL } else { ATTACHED_POLL };
         let backoff = Backoff::up_to(ceiling);
-        Resume { cause: None, subscribed: false, quiet_since: None, snapshot: None, seam: None, begun: false, backoff }
+        Resume {
+            cause: None,
+            subscribed: false,
+            quiet_since: None,
+            snapshot: None,
+            seam: None,
+            has_crossed: false,
+            begun: false,
+            backoff,
+        }
     }
 
     pub(super) fn after(&mut self, cause: Error) {
@@ -52,8 +63,9 @@ impl Resume {
         self.subscribed
     }
 
-    pub(super) fn is_at_seam(&self) -> bool {
-        self.subscribed || self.seam.is_some()
+    /// Whether this is one of a subscription's first events, or its last.
+    pub(super) fn is_at_seam(&self, update: &Update) -> bool {
+        self.subscribed || self.seam.is_some() || self.has_crossed && update.state().is_some_and(State::is_settled)
     }
 
     /// After this much silence, a snapshot is quicker than the stream.
@@ -126,25 +138,53 @@ impl Driver {
         }
     }
 
-    /// Takes one of a subscription's first events.
+    /// Takes one of a subscription's first events, or its last.
     pub(super) async fn take_at_seam(&mut self, update: Update) -> Result<(), Stop> {
-        if let Update::Task(task) = &update {
-            self.resume.seam = (!update.state().is_some_and(State::is_settled)).then(|| Seam::after(task).into());
-            return self.take(update).await;
-        }
-        let Some(seam) = &mut self.resume.seam else { return self.take(update).await };
-        match seam.cross(update) {
-            Crossing::Wait => {}
-            Crossing::Pass(update) => self.take(update).await?,
-            Crossing::Clear(updates) => {
-                self.resume.seam = None;
-                for update in updates {
-                    self.take(update).await?;
-                }
+        let news = match (&mut self.resume.seam, &update) {
+            (None, Update::Task(task)) if !update.state().is_some_and(State::is_settled) => {
+                (self.resume.seam, self.resume.has_crossed) = (Some(Seam::after(task).into()), true);
+                vec![update]
             }
-            Crossing::Doubt => self.remote.hang_up(),
+            (None, _) => vec![update],
+            (Some(seam), _) => match seam.cross(update) {
+                Crossing::Wait => Vec::new(),
+                Crossing::Pass(update) => vec![*update],
+                Crossing::Clear(updates) => {
+                    self.resume.seam = None;
+                    updates
+                }
+                Crossing::Doubt => {
+                    self.remote.hang_up();
+                    Vec::new()
+                }
+            },
+        };
+        for update in news {
+            let update = self.checked_ending(update).await?;
+            self.take(update).await?;
         }
         Ok(())
+    }
+
+    /// An agent that stores an event after it has sent it leaves a hole behind a subscription's snapshot, and no event
+    /// shows that. So if the task as it ended has another text than was read, it takes the place of the last status.
+    async fn checked_ending(&mut self, update: Update) -> Result<Update, Stop> {
+        let timeline = self.scope.ledger.timeline();
+        let is_ending = matches!(update, Update::Status(_)) && update.state().is_some_and(State::is_settled);
+        // With a lane open, the status may be that lane's.
+        if !is_ending || timeline.has_lane_on_stream() {
+            return Ok(update);
+        }
+        let task_id = timeline.task_id().to_owned();
+        Ok(match self.scope.during(timeout(OPTIONAL_FETCH, self.remote.get(&task_id))).await? {
+            Ok(Ok(task))
+                if task.status.as_ref().map(|status| status.state()) == update.state()
+                    && !self.scope.ledger.timeline().agrees_with(&task) =>
+            {
+                Update::Task(task)
+            }
+            _ => update,
+        })
     }
 
     /// How long the next attempt may take. A crashed agent's task says "working" for ever, so after a break an attached

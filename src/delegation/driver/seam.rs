@@ -1,26 +1,33 @@
 //! Where a subscription's snapshot meets its live events.
 //!
-//! The Python SDK stores an event before it hands it to subscribers, so a subscription that opens in between gets it
-//! twice: in the snapshot, and live. Chunks have no ids, and an agent may well say the same thing again, so an echo
-//! cannot be told from news. Only another snapshot can settle it.
+//! The Python SDK stores an event before it hands it to subscribers, so a subscription may open with an echo: the last
+//! few events that its snapshot already holds. Chunks have no ids, and an agent may well say the same thing again, so no
+//! event is judged an echo by its looks. Either the events prove to be news, or another snapshot says what is true.
+//!
+//! The proof: an echo comes before all news, and runs to the end of each artifact that it touches. So once an event
+//! comes that the snapshot lacks, chunks before it that stopped short of such an end were news too.
 
-use std::collections::HashMap;
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::collections::{HashMap, HashSet};
 
-use prost::Message as _;
-
-use crate::proto::{Message, Part, State, Task, Update};
+use crate::proto::{Artifact, Message, Part, State, Task, Update};
+use crate::timeline::print;
 
 /// How far live events may lag behind the snapshot. It is the length of that SDK's queue.
 const REACH: usize = 1024;
 
 pub(super) struct Seam {
-    /// Hashes of each artifact's last parts, and of the last messages.
-    tails: HashMap<String, Vec<u64>>,
-    messages: Vec<u64>,
-    /// Chunks that match a stretch of one tail, short of its end, and the hashes of their parts.
+    artifacts: HashMap<String, Tail>,
+    /// The prints of the last messages.
+    messages: HashSet<u64>,
+    /// Events that may be the start of an echo.
     held: Vec<Update>,
-    run: Vec<u64>,
+}
+
+struct Tail {
+    text_size: usize,
+    /// The prints of the artifact's last parts in the snapshot, and of those in the held chunks.
+    stored: Vec<u64>,
+    live: Vec<u64>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -28,22 +35,35 @@ pub(super) enum Crossing {
     /// The next event will tell.
     Wait,
     /// This is safe to take, and says nothing of what follows.
-    Pass(Update),
+    Pass(Box<Update>),
     /// These are news, and so is all that follows.
     Clear(Vec<Update>),
     /// It may be an echo. What was held is dropped, since the next snapshot has it if it is not.
     Doubt,
 }
 
+/// What one event shows.
+enum Sign {
+    News,
+    /// It matches a stretch of the snapshot, short of the end.
+    Alike,
+    /// It has no content, so taking it twice does no harm.
+    Empty,
+    MayEndAnEcho,
+}
+
 impl Seam {
     pub(super) fn after(snapshot: &Task) -> Seam {
-        let tail = |parts: &[Part]| parts[parts.len().saturating_sub(REACH)..].iter().map(hash_part).collect();
+        let tail = |artifact: &Artifact| Tail {
+            text_size: text_size(artifact),
+            stored: artifact.parts[artifact.parts.len().saturating_sub(REACH)..].iter().map(part_print).collect(),
+            live: Vec::new(),
+        };
         let current = snapshot.status.iter().flat_map(|status| &status.message);
         Seam {
-            tails: snapshot.artifacts.iter().map(|it| (it.artifact_id.clone(), tail(&it.parts))).collect(),
-            messages: current.chain(snapshot.history.iter().rev().take(REACH)).map(hash_message).collect(),
+            artifacts: snapshot.artifacts.iter().map(|it| (it.artifact_id.clone(), tail(it))).collect(),
+            messages: current.chain(snapshot.history.iter().rev().take(REACH)).map(message_print).collect(),
             held: Vec::new(),
-            run: Vec::new(),
         }
     }
 
@@ -52,53 +72,165 @@ impl Seam {
     }
 
     pub(super) fn cross(&mut self, update: Update) -> Crossing {
-        let chunk = chunk_in(&update).filter(|(_, parts)| !parts.is_empty());
-        if self.held.first().is_some_and(|first| chunk_in(first).map(|it| it.0) != chunk.map(|it| it.0)) {
-            return Crossing::Doubt;
+        match self.sign(&update) {
+            Sign::Empty if self.held.is_empty() => Crossing::Pass(update.into()),
+            Sign::Alike | Sign::Empty if self.held.len() < REACH => {
+                self.held.push(update);
+                Crossing::Wait
+            }
+            Sign::News => Crossing::Clear(self.held.drain(..).chain([update]).collect()),
+            _ => Crossing::Doubt,
         }
-        let Some((artifact_id, parts)) = chunk else {
-            return match message_in(&update) {
-                _ if update.state().is_some_and(State::is_settled) => Crossing::Clear(vec![update]),
-                Some(message) if self.messages.contains(&hash_message(message)) => Crossing::Doubt,
-                _ => Crossing::Pass(update),
-            };
+    }
+
+    fn sign(&mut self, update: &Update) -> Sign {
+        let message = match update {
+            // The snapshot had not settled.
+            _ if update.state().is_some_and(State::is_settled) => return Sign::News,
+            Update::Task(_) => return Sign::MayEndAnEcho,
+            Update::Artifact(chunk) => {
+                return chunk.artifact.as_ref().map_or(Sign::Empty, |it| self.sign_of_chunk(it, chunk.append));
+            }
+            Update::Status(update) => update.status.as_ref().and_then(|status| status.message.as_ref()),
+            Update::Message(message) => Some(message),
         };
-        self.run.extend(parts.iter().map(hash_part));
-        let tail = self.tails.get(artifact_id).map_or(&[][..], Vec::as_slice);
-        self.held.push(update);
-        if tail.ends_with(&self.run) {
-            Crossing::Doubt
-        } else if tail.windows(self.run.len()).any(|stretch| stretch == self.run) {
-            Crossing::Wait
+        match message {
+            None => Sign::Empty,
+            Some(message) if self.messages.contains(&message_print(message)) => Sign::MayEndAnEcho,
+            Some(_) => Sign::News,
+        }
+    }
+
+    fn sign_of_chunk(&mut self, chunk: &Artifact, append: bool) -> Sign {
+        let tail = match self.artifacts.get_mut(&chunk.artifact_id) {
+            _ if chunk.parts.is_empty() => return Sign::Empty,
+            None => return Sign::News,
+            // A snapshot keeps no trace of what was replaced. Only an artifact that grows shows which came later.
+            Some(tail) if !append && text_size(chunk) > tail.text_size => return Sign::News,
+            Some(_) if !append => return Sign::MayEndAnEcho,
+            Some(tail) => tail,
+        };
+        tail.live.extend(chunk.parts.iter().map(part_print));
+        if tail.stored.ends_with(&tail.live) {
+            Sign::MayEndAnEcho
+        } else if tail.stored.windows(tail.live.len()).any(|stretch| stretch == tail.live) {
+            Sign::Alike
         } else {
-            Crossing::Clear(std::mem::take(&mut self.held))
+            Sign::News
         }
     }
 }
 
-fn chunk_in(update: &Update) -> Option<(&str, &[Part])> {
-    let Update::Artifact(update) = update else { return None };
-    update.artifact.as_ref().map(|artifact| (&*artifact.artifact_id, &*artifact.parts))
+fn text_size(artifact: &Artifact) -> usize {
+    artifact.parts.iter().filter_map(Part::as_text).map(str::len).sum()
 }
 
-fn message_in(update: &Update) -> Option<&Message> {
-    match update {
-        Update::Status(update) => update.status.as_ref()?.message.as_ref(),
-        Update::Message(message) => Some(message),
-        Update::Task(_) | Update::Artifact(_) => None,
+fn part_print(part: &Part) -> u64 {
+    print("", std::slice::from_ref(part))
+}
+
+fn message_print(message: &Message) -> u64 {
+    print(&message.message_id, &message.parts)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::{Config, RngSeed};
+
+    use super::*;
+    use crate::proto::{TaskArtifactUpdateEvent, TaskStatus, TaskStatusUpdateEvent};
+
+    fn chunk(id: &str, part: Part, append: bool) -> Update {
+        let artifact = Some(Artifact { artifact_id: id.into(), parts: vec![part], ..Artifact::default() });
+        Update::Artifact(TaskArtifactUpdateEvent { artifact, append, ..Default::default() })
     }
-}
 
-fn hash(value: impl Hash) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    value.hash(&mut hasher);
-    hasher.finish()
-}
+    fn status(state: State, words: Option<&str>) -> Update {
+        let message = words.map(|words| Message { parts: vec![Part::text(words)], ..Message::default() });
+        let status = Some(TaskStatus { state: state.into(), message, ..TaskStatus::default() });
+        Update::Status(TaskStatusUpdateEvent { status, ..Default::default() })
+    }
 
-fn hash_part(part: &Part) -> u64 {
-    hash(part.encode_to_vec())
-}
+    /// The task as the Python SDK stores it.
+    fn stored(updates: &[Update]) -> Task {
+        let mut task = Task::default();
+        for update in updates.iter().cloned() {
+            match update {
+                Update::Status(update) => task.history.extend(update.status.unwrap().message),
+                Update::Artifact(TaskArtifactUpdateEvent { artifact: Some(chunk), append, .. }) => {
+                    match task.artifacts.iter_mut().find(|known| known.artifact_id == chunk.artifact_id) {
+                        Some(known) if append => known.parts.extend(chunk.parts),
+                        Some(known) => *known = chunk,
+                        None => task.artifacts.push(chunk),
+                    }
+                }
+                _ => {}
+            }
+        }
+        task
+    }
 
-fn hash_message(message: &Message) -> u64 {
-    hash((&message.message_id, message.parts.iter().map(hash_part).collect::<Vec<_>>()))
+    /// What is taken of the live events, and whether it ends in doubt.
+    fn cross(snapshot: &Task, live: &[Update]) -> (Vec<Update>, bool) {
+        let (mut seam, mut taken) = (Seam::after(snapshot), Vec::new());
+        for (index, update) in live.iter().enumerate() {
+            match seam.cross(update.clone()) {
+                Crossing::Wait => {}
+                Crossing::Pass(update) => taken.push(*update),
+                Crossing::Clear(news) => return ([&taken[..], &news, &live[index + 1..]].concat(), false),
+                Crossing::Doubt => break,
+            }
+        }
+        (taken, true)
+    }
+
+    /// Few words, so that they come again and again: in two artifacts, in statuses, and in an artifact that grows.
+    fn story() -> impl Strategy<Value = Vec<Update>> {
+        prop::collection::vec((0..8, prop::sample::select(&["a", "b", "c"][..])), 0..24).prop_map(|steps| {
+            let update = |(index, (kind, word)): (usize, (u8, &str))| match kind {
+                0..3 => chunk("one", Part::text(word), true),
+                3..5 => chunk("two", Part::text(word), true),
+                5 => chunk("grows", Part::text("x".repeat(index + 1)), false),
+                6 => status(State::Working, Some(word)),
+                _ => status(State::Working, None),
+            };
+            steps.into_iter().enumerate().map(update).chain([status(State::Completed, None)]).collect()
+        })
+    }
+
+    proptest! {
+        #![proptest_config(Config { cases: 2000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+        #[test]
+        fn no_echo_is_taken_and_no_news_is_lost_unless_a_snapshot_follows(
+            story in story(), opens: prop::sample::Index, lag in 0..4usize,
+        ) {
+            let opens = opens.index(story.len());
+            let (mut taken, in_doubt) = cross(&stored(&story[..opens]), &story[opens.saturating_sub(lag)..]);
+            let mut news = story[opens..].to_vec();
+            for updates in [&mut taken, &mut news] {
+                updates.retain(|update| *update != status(State::Working, None));
+            }
+            prop_assert_eq!(taken, if in_doubt { Vec::new() } else { news });
+        }
+    }
+
+    #[test]
+    fn words_that_cannot_be_an_echo_need_no_other_snapshot() {
+        let words =
+            |text: &str| text.chars().map(|it| chunk("one", Part::text(it.to_string()), true)).collect::<Vec<_>>();
+        for live in ["d", "abd", "ab", "aa"] {
+            let live = [words(live), vec![status(State::Completed, None)]].concat();
+            assert_eq!(cross(&stored(&words("abc")), &live), (live, false));
+        }
+    }
+
+    #[test]
+    fn an_echo_is_suspected_in_another_key_order_and_as_an_older_task() {
+        let snapshot = stored(&[chunk("one", Part::data(r#"{"a":1,"b":2}"#), true)]);
+        for echo in [chunk("one", Part::data(r#"{"b": 2, "a": 1}"#), true), Update::Task(Box::default())] {
+            assert_eq!(Seam::after(&snapshot).cross(echo), Crossing::Doubt);
+        }
+    }
 }

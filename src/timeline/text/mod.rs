@@ -82,6 +82,11 @@ impl LaneText {
         self.artifacts.get(artifact_id).map(|draft| draft.purpose)
     }
 
+    /// The text of this artifact, if the lane has it.
+    pub(super) fn text_of(&self, artifact_id: &str) -> Option<&str> {
+        self.artifacts.get(artifact_id).map(|draft| draft.text.as_str())
+    }
+
     /// The working-status text since the last tool activity.
     pub(super) fn latest_status(&self) -> &str {
         self.status.said.run()
