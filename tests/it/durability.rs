@@ -223,6 +223,23 @@ async fn ended_work_is_forgotten_at_its_age() {
 }
 
 #[tokio::test]
+async fn over_its_size_the_store_forgets_ended_work_and_keeps_what_is_running() {
+    let large = || Reply::sse([task("working"), chunk("x".repeat(200_000))]);
+    let agent = Script::new(Dialect::V1_0).on(Call::Stream, large().hold());
+    let agent = agent.on(Call::Stream, large().then([status("completed")])).start().await;
+    let gateway = Gateway::start(&config(&agent.url(), "retention_size: 3MiB")).await;
+    let running = gateway.detach(ask("agent", "go")).await.unwrap().id;
+    agent.first(Call::Stream).await;
+    let mut ended = Vec::new();
+    for _ in 0..8 {
+        ended.push(gateway.delegate(DelegateRequest { detach: true, ..ask("agent", "go") }).await.unwrap().id);
+    }
+    let get = async |id: &str| gateway.delegations().get_delegation(GetDelegationRequest { id: id.into() }).await;
+    assert_eq!(eventually("retention", async || get(&ended[0]).await.err()).await.code(), Code::NotFound);
+    assert!(get(&running).await.is_ok() && get(&ended[7]).await.is_ok());
+}
+
+#[tokio::test]
 async fn a_broken_store_says_why_destroys_nothing_and_leaves_attached_calls_working() {
     let agent = prompt().await;
     let holder = Gateway::before(&agent.url()).await;
@@ -230,6 +247,9 @@ async fn a_broken_store_says_why_destroys_nothing_and_leaves_attached_calls_work
     let damaged = tempfile::tempdir().unwrap();
     let (file, garbage) = (damaged.path().join("journal.db"), "not a database ".repeat(100));
     fs::write(&file, &garbage).unwrap();
+    let newer = tempfile::tempdir().unwrap();
+    let from_the_future = "PRAGMA application_id = 0x4241544E; PRAGMA user_version = 99";
+    rusqlite::Connection::open(newer.path().join("journal.db")).unwrap().execute_batch(from_the_future).unwrap();
     let nobody = ClosedPort::new();
     let valkey = format!("valkey_url: 'redis://:hunter2@{}'", nobody.address);
 
@@ -237,6 +257,7 @@ async fn a_broken_store_says_why_destroys_nothing_and_leaves_attached_calls_work
     for (launch, why) in [
         (launch("").state_dir(holder.state_dir()), "held by another process"),
         (launch("").state_dir(damaged.path()), "is damaged"),
+        (launch("").state_dir(newer.path()), "written by a newer Baton"),
         (launch("").state_dir(file.join("below a file")), "cannot be written"),
         (launch(&valkey), "is unreachable"),
     ] {

@@ -1,13 +1,9 @@
 //! Detached work under random faults. The faults are seeded: set `BATON_TEST_SEED` to try others.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
 use baton::proto::State;
 use futures_util::future::join_all;
-use proptest::prelude::{Strategy, any};
-use proptest::strategy::ValueTree;
-use proptest::test_runner::{Config, RngSeed, TestRunner};
 
 use crate::replicas::pair;
 use crate::support::wire::{chunk, status, task};
@@ -15,24 +11,6 @@ use crate::support::*;
 
 const WAVES: usize = 10;
 const PER_WAVE: usize = 20;
-
-struct Dice(TestRunner);
-
-impl Dice {
-    fn new() -> Dice {
-        let seed = std::env::var("BATON_TEST_SEED").map_or(1, |seed| seed.parse().unwrap());
-        Dice(TestRunner::new(Config { rng_seed: RngSeed::Fixed(seed), ..Config::default() }))
-    }
-
-    fn below(&mut self, bound: usize) -> usize {
-        any::<u32>().new_tree(&mut self.0).unwrap().current() as usize % bound
-    }
-
-    /// Not a wait for anything: it moves the next fault to a random point of the work.
-    async fn pause(&mut self, most_millis: usize) {
-        tokio::time::sleep(Duration::from_millis(self.below(most_millis) as u64)).await;
-    }
-}
 
 /// A delegation, and what one watcher has seen of it over all its connections.
 struct Watched {
@@ -159,6 +137,19 @@ async fn a_subscription_neither_repeats_its_snapshot_nor_loses_a_word_that_is_sa
         let seen = Gateway::before(&agent.url()).await.stream(ask("agent", "go")).await;
         assert_eq!((&*seen.checked().text, &*seen.shown()), (answer, answer));
     }
+}
+
+#[tokio::test]
+async fn a_hole_behind_a_subscriptions_snapshot_is_mended_at_the_end() {
+    let live = [task("working").answer("one "), chunk("three").append(), status("completed")];
+    let agent = Script::new(Dialect::V1_0)
+        .on(Call::Stream, Reply::sse([task("working"), chunk("one ")]).cut())
+        .on(Call::Subscribe, Reply::sse(live))
+        .on(Call::Get, Reply::json(task("completed").answer("one two three")))
+        .start()
+        .await;
+    let seen = Gateway::before(&agent.url()).await.stream(ask("agent", "go")).await;
+    assert_eq!(seen.checked().text, "one two three");
 }
 
 #[tokio::test]

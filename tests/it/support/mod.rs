@@ -5,6 +5,7 @@
 #![allow(dead_code, unused_imports)]
 
 mod collector;
+mod dice;
 mod doors;
 mod events;
 mod gateway;
@@ -20,6 +21,7 @@ mod wait;
 pub(crate) mod wire;
 
 pub(crate) use self::collector::{Collector, Export, Span};
+pub(crate) use self::dice::Dice;
 pub(crate) use self::doors::{EventStream, Sent, fetch, json_lines, mcp_client, tool_call};
 pub(crate) use self::events::{Live, Transcript, error_info};
 pub(crate) use self::gateway::{Gateway, Launch, ask, baton};
