@@ -29,6 +29,7 @@ class Program:
 # A new program, such as a browser or a deployment tool, is one line here.
 PROGRAMS = {
     "valkey": Program(("valkey-server", "redis-server"), conda="valkey-server", debian="redis-server"),
+    "nginx": Program(("nginx", "/usr/sbin/nginx"), conda=None, debian="nginx-light"),
     "shellcheck": Program(("shellcheck",), conda="shellcheck", debian="shellcheck"),
 }
 FOR_TESTS = ["py-0.2", "py-0.3", "py-1.0", "py-tools", "node", "valkey"]
