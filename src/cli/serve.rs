@@ -25,6 +25,12 @@ pub(super) struct Args {
     /// Where to listen for HTTP [default: 127.0.0.1:7411]
     #[arg(long, env = "BATON_HTTP", value_name = "ADDR", value_parser = address)]
     http: Option<SocketAddr>,
+    /// Also serve /healthz, /readyz and /metrics here, alone and with no credentials
+    #[arg(long, env = "BATON_PROBES", value_name = "ADDR", value_parser = address)]
+    probes: Option<SocketAddr>,
+    /// Listen beyond loopback with no `callers`: whoever can connect may use every agent
+    #[arg(long, env = "BATON_ALLOW_UNAUTHENTICATED", value_parser = clap::builder::BoolishValueParser::new())]
+    allow_unauthenticated: bool,
     /// Where detached work is recorded [default: baton, in your state folder]
     #[arg(long, env = "BATON_STATE_DIR", value_name = "DIR")]
     state_dir: Option<PathBuf>,
@@ -44,6 +50,8 @@ impl Args {
         self.settings.apply(&mut config);
         config.listen.grpc = self.grpc.unwrap_or(config.listen.grpc);
         config.listen.http = self.http.unwrap_or(config.listen.http);
+        config.listen.probes = self.probes.or(config.listen.probes);
+        config.listen.allow_unauthenticated |= self.allow_unauthenticated;
         config.journal.state_dir = self.state_dir.clone().or(config.journal.state_dir).or_else(user_state_dir);
         config.validate()?;
         Ok(config)

@@ -95,11 +95,8 @@ impl Config {
             check_agent(agent, &top.at("agents").at(name))?;
         }
         self.check_tools(&top)?;
-        if let Some(url) = &self.listen.public_url {
-            top.at("listen").at("public_url").http_url(url)?;
-        }
-        let apart = self.listen.grpc != self.listen.http || self.listen.http.port() == 0;
-        top.at("listen").at("http").require(apart, "must differ from listen.grpc")?;
+        self.check_callers(&top)?;
+        self.listen.check(&top.at("listen"))?;
         self.check_exposed(&top)?;
         check_limits(&self.limits, &top.at("limits"))?;
         if let Some(url) = &self.journal.valkey_url {

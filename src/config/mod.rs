@@ -5,6 +5,7 @@
 //! `#[serde(try_from = "String")]`) needs nothing more. Other rules go in `check`.
 
 mod agent;
+mod callers;
 mod check;
 mod conventions;
 mod expose;
@@ -29,8 +30,8 @@ use serde::Deserialize;
 pub(crate) use self::file::{changes, load};
 pub use self::tools::{DelegationMode, MessageFormat, ResultFormat};
 pub(crate) use self::{
-    agent::*, conventions::*, expose::*, journal::*, limits::*, listen::*, outbound::*, overload::*, schema::*,
-    telemetry::*, tools::*, values::*,
+    agent::*, callers::*, conventions::*, expose::*, journal::*, limits::*, listen::*, outbound::*, overload::*,
+    schema::*, telemetry::*, tools::*, values::*,
 };
 
 /// Everything that can be configured. Every section has defaults.
@@ -39,6 +40,7 @@ pub(crate) use self::{
 pub(crate) struct Config {
     pub(crate) agents: BTreeMap<String, AgentConfig>,
     pub(crate) tools: BTreeMap<String, ToolConfig>,
+    pub(crate) callers: BTreeMap<String, CallerConfig>,
     pub(crate) listen: ListenConfig,
     pub(crate) limits: Limits,
     pub(crate) journal: JournalConfig,
