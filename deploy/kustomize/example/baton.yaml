@@ -1,0 +1,3 @@
+agents:
+  planner:
+    url: http://planner:3000
