@@ -24,6 +24,8 @@ class Program:
     commands: tuple[str, ...]
     conda: str | None
     debian: str | None
+    # Unpack the Debian package into the cache, because installing it would start a service.
+    unpack: bool = False
 
 
 # A new program, such as a browser or a deployment tool, is one line here.
@@ -31,8 +33,21 @@ PROGRAMS = {
     "valkey": Program(("valkey-server", "redis-server"), conda="valkey-server", debian="redis-server"),
     "nginx": Program(("nginx", "/usr/sbin/nginx"), conda=None, debian="nginx-light"),
     "shellcheck": Program(("shellcheck",), conda="shellcheck", debian="shellcheck"),
+    # conda-forge's buildah lacks the network helper that it needs to start.
+    "buildah": Program(("buildah",), conda=None, debian="buildah"),
+    "cargo-deny": Program(("cargo-deny",), conda="cargo-deny", debian=None),
+    "compose": Program(("docker-compose",), conda="docker-compose", debian=None),
+    "etcd": Program(("etcd",), conda="etcd", debian="etcd-server", unpack=True),
+    "helm": Program(("helm",), conda="kubernetes-helm", debian=None),
+    "kube-apiserver": Program(("kube-apiserver",), conda="kubernetes-server", debian=None),
+    "kubectl": Program(("kubectl",), conda="kubernetes-client", debian=None),
+    "kustomize": Program(("kustomize",), conda="kustomize", debian=None),
+    # conda-forge's Prometheus is older than Debian's, and lacks promtool.
+    "prometheus": Program(("prometheus",), conda=None, debian="prometheus", unpack=True),
+    "promtool": Program(("promtool",), conda=None, debian="prometheus", unpack=True),
 }
 FOR_TESTS = ["py-0.2", "py-0.3", "py-1.0", "py-tools", "node", "valkey"]
+FOR_DEPLOY_TESTS = ["compose", "etcd", "helm", "kube-apiserver", "kubectl", "kustomize", "prometheus", "promtool"]
 
 PINS = Path(__file__).resolve().parent / "pins"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "baton-tests"
@@ -71,14 +86,25 @@ def packages(name: str) -> Path:
     return once(name, str(pins), node)
 
 
-def apt_install(package: str) -> None:
+def apt_get(*arguments: str) -> None:
+    """Updates the package lists, then runs the command if there is one."""
     as_root = [] if os.geteuid() == 0 else ["sudo", "--non-interactive"]
     apt = [*as_root, "env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]
     CACHE.mkdir(parents=True, exist_ok=True)
     with open(CACHE / "apt.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         run(*apt, "update")
-        run(*apt, "install", "--yes", "--no-install-recommends", package)
+        if arguments:
+            run(*apt, *arguments)
+
+
+def unpack(package: str, folder: Path) -> None:
+    apt_get()
+    folder.mkdir()
+    run("env", "--chdir", folder, "apt-get", "-qq", "download", package)
+    for archive in list(folder.glob("*.deb")):
+        run("dpkg-deb", "--extract", archive, folder)
+        archive.unlink()
 
 
 def program(name: str) -> Path:
@@ -91,9 +117,12 @@ def program(name: str) -> Path:
     if not found and (conda := wanted.conda) and shutil.which("micromamba"):
         create = ["micromamba", "create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge"]
         found = find(once(name, conda, lambda folder: run(*create, "--prefix", folder, conda)) / "bin")
-    if not found and wanted.debian and shutil.which("apt-get"):
-        apt_install(wanted.debian)
-        found = find()
+    if not found and (debian := wanted.debian) and shutil.which("apt-get"):
+        if wanted.unpack:
+            found = find(once(debian, "debian", lambda folder: unpack(debian, folder)) / "usr/bin")
+        else:
+            apt_get("install", "--yes", "--no-install-recommends", debian)
+            found = find()
     if not found:
         sys.exit(
             f"{name} is missing, and neither micromamba nor apt-get can install it: put {wanted.commands[0]} on PATH"
@@ -103,7 +132,7 @@ def program(name: str) -> Path:
 
 def main(names: list[str]) -> None:
     known = [*sorted(path.stem for path in PINS.glob("*.txt")), *PROGRAMS]
-    for name in names or FOR_TESTS:
+    for name in names or FOR_TESTS + FOR_DEPLOY_TESTS:
         if name not in known:
             sys.exit(f"nothing is named {name!r}; choose from {', '.join(known)}")
         try:
