@@ -19,7 +19,7 @@ pub(crate) mod wire;
 
 use std::sync::Arc;
 
-pub(crate) use transport::{Call, Frame, Frames, Outgoing, Reply, Transport};
+pub(crate) use transport::{Call, Callback, Frame, Frames, Outgoing, Reply, Transport};
 
 use crate::config::{AgentConfig, Limits};
 use crate::error::Result;

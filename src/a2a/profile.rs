@@ -111,6 +111,11 @@ impl Profile {
         !self.learned().cannot_stream && agent.streaming.unwrap_or_else(|| self.card.as_ref().is_none_or(Card::streams))
     }
 
+    /// A2A 0.1 is left out: its agents block on a send, so there is no running task to ask about.
+    pub(super) fn pushes(&self) -> bool {
+        self.card.as_ref().is_some_and(Card::pushes) && self.route().dialect != Dialect::V0_1
+    }
+
     /// Explains why every route refused a request, from the refusal that says most.
     pub(super) fn explain(&self, agent: &AgentConfig, Failure { error, refusal }: Failure) -> Error {
         let message = match (refusal, &self.served) {
@@ -148,6 +153,7 @@ impl Profile {
             protocol_version: protocol_version.into(),
             protocol_binding: binding_name(route.binding).into(),
             streaming: self.streams(agent),
+            push_notifications: self.pushes(),
             skills: self.card.as_ref().map(Card::skills).unwrap_or_default(),
             endpoint_url: shown(&route.target.url),
             card_url: served.map(|served| shown(&served.url)).unwrap_or_default(),

@@ -50,6 +50,14 @@ impl Secrets {
     }
 }
 
+/// Hides a token of letters and digits, and the pieces of it that are left when an agent shortens what it quotes.
+pub(super) fn without_token(text: &str, token: &str) -> String {
+    let words = text.split(|c: char| !c.is_ascii_alphanumeric());
+    let mut pieces: Vec<_> = words.filter(|word| word.len() >= MIN_SECRET && token.contains(word)).collect();
+    pieces.sort_by_key(|piece| std::cmp::Reverse(piece.len()));
+    [token].into_iter().chain(pieces).fold(text.to_owned(), |text, piece| text.replace(piece, "[secret]"))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

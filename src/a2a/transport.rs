@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use futures_util::stream::BoxStream;
 use http::HeaderMap;
 
-use crate::error::Result;
+use crate::error::{Error, Reason, Result};
 use crate::proto::{Agent, Message, Task, Update};
 
 /// One way of speaking to one agent. It holds what calls share, such as connections, the card and credentials, and
@@ -19,6 +19,11 @@ use crate::proto::{Agent, Message, Task, Update};
 pub(crate) trait Transport: Send + Sync {
     /// Finds the agent and describes it, without `name`. A failure is reported in `health` and `error`.
     async fn describe(&self) -> Agent;
+
+    /// Like [`describe`](Self::describe), but it takes nothing on the card's word that a harmless request can test.
+    async fn examine(&self) -> Agent {
+        self.describe().await
+    }
 
     /// Asks the agent something that takes no work, and waits a few seconds at most. Any error but one that says it is
     /// down is an answer too.
@@ -44,6 +49,16 @@ pub(crate) trait Transport: Send + Sync {
     /// Looks for the task that a message started, when its reply was lost. `None` proves nothing.
     async fn find(&self, call: &Call, outgoing: &Outgoing) -> Result<Option<Task>>;
 
+    /// Whether the agent says that it sends push notifications.
+    async fn offers_push(&self) -> bool {
+        false
+    }
+
+    /// Asks the agent to call back whenever a task changes, in place of any callback that it was given before.
+    async fn ask_for_push(&self, _call: &Call, _task_id: &str, _callback: &Callback) -> Result<()> {
+        Err(Error::new(Reason::AgentUnsupported, "it sends no push notifications"))
+    }
+
     /// Whether a task outlives its stream. If not, it can be neither resumed nor handed over, and dropping the stream
     /// cancels it.
     fn keeps_tasks(&self) -> bool {
@@ -58,6 +73,13 @@ pub(crate) struct Call {
     pub(crate) headers: Arc<HeaderMap>,
     /// When the delegation's time is up, for bindings that can tell the agent.
     pub(crate) deadline: Option<tokio::time::Instant>,
+}
+
+/// Where a task's push notifications go, and the secret that they must carry.
+#[derive(Clone)]
+pub(crate) struct Callback {
+    pub(crate) url: String,
+    pub(crate) token: String,
 }
 
 /// The message to send, with A2A's send options.

@@ -6,6 +6,7 @@ mod http;
 mod listener;
 pub(crate) mod mcp;
 mod probes;
+mod push;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -65,6 +66,7 @@ fn http_routes(engine: &Engine, a2a: &Arc<a2a::Door>, grpc_address: SocketAddr) 
         .merge(probes::routes(engine))
         .merge(http::routes(engine, grpc_address))
         .merge(a2a::routes(a2a, grpc_address.port()))
+        .merge(push::routes(engine))
         .merge(mcp::routes(engine));
     http::refuse_the_rest(doors)
 }

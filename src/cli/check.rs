@@ -8,7 +8,7 @@ use super::output::{one_line, say, say_json};
 use super::settings::{self, Settings};
 use super::{agents, delegate};
 use crate::config::{AgentConfig, Config, JournalConfig, Secret};
-use crate::delegation::{Caller, Engine};
+use crate::delegation::Engine;
 use crate::proto::{Agent, Health};
 
 /// How many agents are asked at once.
@@ -40,13 +40,13 @@ pub(super) async fn run(args: Args) -> Result<Exit, Failure> {
         return Ok(Exit::Success);
     }
     // A check must not open the journal, and take over the work of a gateway that is running.
+    let public = config.listen.public_url.is_some();
     let engine = Engine::new(Config { journal: JournalConfig::default(), ..config })?;
-    let caller = Caller::default();
-    let mut agents = stream::iter(&names).map(|name| engine.agent(&caller, name)).buffered(AT_ONCE);
+    let mut agents = stream::iter(&names).map(|name| engine.examine(name)).buffered(AT_ONCE);
     let mut unusable = 0;
     while let Some(agent) = agents.next().await.transpose()? {
-        unusable += usize::from(agent.health() == Health::Unavailable);
-        if args.json { say_json(&agent) } else { say(explain(&agent)) }?;
+        unusable += usize::from(agent.health() != Health::Ready);
+        if args.json { say_json(&agent) } else { say(explain(&agent, public)) }?;
     }
     if !args.json {
         say(format_args!("{} of {} agent{} can be used.", names.len() - unusable, names.len(), plural(names.len())))?;
@@ -81,7 +81,7 @@ fn chosen(args: &Args) -> Result<(Config, Vec<String>), Failure> {
     Ok((config, names))
 }
 
-fn explain(agent: &Agent) -> String {
+fn explain(agent: &Agent, has_public_url: bool) -> String {
     let mark = match agent.health() {
         Health::Ready => style("✓").green(),
         Health::Unavailable => style("✗").red(),
@@ -96,13 +96,19 @@ fn explain(agent: &Agent) -> String {
         }
     };
     let label = |label| style(label).dim();
-    let (usable, has_card) = (agent.health() != Health::Unavailable, !agent.card_url.is_empty());
+    let (usable, has_card) = (agent.health() == Health::Ready, !agent.card_url.is_empty());
     fact(label("about"), &agent.description);
     fact(label("card"), if usable && !has_card { "none found" } else { &agent.card_url });
     fact(label("endpoint"), &agent.endpoint_url);
     if usable {
         fact(label("speaks"), &agents::dialect(agent).unwrap_or_else(|| "found out on the first call".into()));
         fact(label("streaming"), if agent.streaming { "yes" } else { "no; Baton polls it, and gives the same events" });
+    }
+    if usable && agent.push_notifications {
+        fact(
+            label("push"),
+            if has_public_url { "offered" } else { "offered; Baton needs listen.public_url to use it" },
+        );
     }
     if has_card && agent.auth_schemes.is_empty() {
         fact(label("auth"), "its card asks for none");

@@ -41,6 +41,9 @@ pub(crate) struct AgentConfig {
     pub(crate) binding: Option<super::Binding>,
     /// Replaces what the card says about streaming.
     pub(crate) streaming: Option<bool>,
+    /// When detached work is followed by push notifications.
+    #[serde(default)]
+    pub(crate) push: super::PushMode,
     /// Replaces the card's tenant.
     pub(crate) tenant: Option<String>,
     /// URIs of A2A extensions to ask for in every request.
@@ -85,6 +88,7 @@ impl AgentConfig {
             protocol: None,
             binding: None,
             streaming: None,
+            push: Default::default(),
             tenant: None,
             extensions: Vec::new(),
             credentials: Default::default(),

@@ -41,6 +41,18 @@ pub(crate) enum Binding {
     Grpc,
 }
 
+/// When to follow detached work by push notifications, if the agent offers them and the gateway has a public URL.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum PushMode {
+    /// In place of polling.
+    #[default]
+    Auto,
+    /// In place of a stream too.
+    Always,
+    Never,
+}
+
 /// `credentials`: at most one source of a bearer token, and at most one of an API key.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]

@@ -109,6 +109,10 @@ impl Agent {
                 ..timeout(LOOK, self.transport.describe()).await.unwrap_or_default()
             },
         };
+        self.with_config(found)
+    }
+
+    fn with_config(&self, found: proto::Agent) -> proto::Agent {
         let description = self.config.description.clone().unwrap_or(found.description);
         let skills = match &self.config.skills[..] {
             [] => found.skills,
@@ -127,6 +131,12 @@ impl Engine {
     pub(crate) async fn agent(&self, caller: &Caller, name: &str) -> Result<proto::Agent> {
         let agent = self.0.settings.load().agent(caller, name)?.clone();
         Ok(agent.describe().await)
+    }
+
+    /// Describes an agent after putting its endpoint to the test.
+    pub(crate) async fn examine(&self, name: &str) -> Result<proto::Agent> {
+        let agent = self.0.settings.load().agent(&Caller::default(), name)?.clone();
+        Ok(agent.with_config(agent.transport.examine().await))
     }
 
     pub(crate) async fn list_agents(&self, caller: &Caller, request: ListAgentsRequest) -> Result<ListAgentsResponse> {

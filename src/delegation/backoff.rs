@@ -20,9 +20,14 @@ impl Backoff {
         self.next = Duration::ZERO;
     }
 
-    pub(super) async fn wait(&mut self) {
+    pub(super) fn next(&mut self) -> Duration {
         let wait = self.next;
         self.next = (wait * 3 / 2).max(FIRST).min(self.ceiling);
+        wait
+    }
+
+    pub(super) async fn wait(&mut self) {
+        let wait = self.next();
         if !wait.is_zero() {
             tokio::time::sleep(wait).await;
         }

@@ -54,6 +54,8 @@ struct Inbox {
     stop: Option<Stop>,
     draining: bool,
     closed: bool,
+    /// The agent has said that its task has changed.
+    notified: bool,
     /// Children that the driver has yet to see. They count as running, which bounds them.
     arrivals: Vec<(Child, Batches)>,
     running_children: usize,
@@ -79,6 +81,17 @@ impl Handle {
     /// Asks the driver to hand its work over as soon as another process could go on with it.
     pub(super) fn drain(&self) {
         self.tell(|inbox| inbox.draining = true);
+    }
+
+    pub(super) fn notify(&self) {
+        self.tell(|inbox| inbox.notified = true);
+    }
+
+    /// The driver's side. It is ready once for all the notifications so far.
+    pub(super) fn poll_notified(&self, context: &mut Context<'_>) -> Poll<()> {
+        let mut inbox = self.inbox.lock();
+        inbox.driver.get_or_insert_with(|| context.waker().clone());
+        if std::mem::take(&mut inbox.notified) { Poll::Ready(()) } else { Poll::Pending }
     }
 
     pub(super) fn adopt(&self, child: Child, events: Batches, fan_out: usize) -> Adoption {

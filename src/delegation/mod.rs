@@ -16,6 +16,7 @@ mod origin;
 mod outbox;
 mod overload;
 mod ownership;
+mod push;
 mod replicas;
 mod request;
 mod takeover;
@@ -34,6 +35,7 @@ use tokio_util::task::TaskTracker;
 
 pub(crate) use events::Events;
 pub(crate) use origin::{Caller, Options, Origin};
+pub(crate) use push::PUSH_PATH;
 
 use self::agents::Settings;
 use self::handle::{Handle, Stop};

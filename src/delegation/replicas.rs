@@ -18,7 +18,7 @@ struct Question {
     /// The delegation that it is about, if any.
     #[prost(string, tag = "1")]
     id: String,
-    #[prost(oneof = "Kind", tags = "2, 3, 4, 5, 6")]
+    #[prost(oneof = "Kind", tags = "2, 3, 4, 5, 6, 7")]
     kind: Option<Kind>,
 }
 
@@ -34,6 +34,8 @@ enum Kind {
     Cancel(()),
     #[prost(message, tag = "6")]
     Adopt(Offer),
+    #[prost(message, tag = "7")]
+    Notify(()),
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -90,6 +92,10 @@ impl Engine {
         self.ask(id, Kind::Cancel(())).await.map(drop)
     }
 
+    pub(super) async fn notify_elsewhere(&self, id: &str) -> Result<()> {
+        self.ask(id, Kind::Notify(())).await.map(drop)
+    }
+
     pub(super) async fn offer_elsewhere(&self, parent_id: &str, child: &Child) -> Adoption {
         let Child { delegation_id, agent, tool_call_id, background } = child.clone();
         let answer = self.ask(parent_id, Kind::Adopt(Offer { delegation_id, agent, tool_call_id, background })).await;
@@ -118,6 +124,7 @@ impl Engine {
                 Err(error) => answer.not_kept = (error.reason() == Reason::EventsNotKept).then(|| error.to_string()),
             },
             Kind::Cancel(()) => self.handle(id).iter().for_each(|it| it.stop(Stop::Canceled("canceled on request"))),
+            Kind::Notify(()) => self.handle(id).iter().for_each(|it| it.notify()),
             Kind::Adopt(Offer { delegation_id, agent, tool_call_id, background }) => {
                 answer.set_adoption(self.offer_here(
                     id,

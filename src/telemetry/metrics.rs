@@ -75,6 +75,7 @@ struct Families {
     events: Counters<1>,
     skipped: Counters<1>,
     resumes: Counters<1>,
+    push_wakeups: Counters<1>,
     takeovers: Counters<1>,
     tokens: Counters<2>,
 }
@@ -94,6 +95,7 @@ impl Metrics {
             events: add(r, "events", "Events given to callers and the journal", Family::default()),
             skipped: add(r, "skipped_events", "Events from agents that could not be read", Family::default()),
             resumes: add(r, "resumes", "Broken streams that were resumed", Family::default()),
+            push_wakeups: add(r, "push_wakeups", "Fetches of a task after a push notification", Family::default()),
             takeovers: add(r, "takeovers", "Handoffs taken over after a restart or from a replica", Family::default()),
             tokens: add(r, "tokens", "Model tokens that agents reported", Family::default()),
         });
@@ -149,6 +151,7 @@ pub(super) struct AgentMetrics {
     pub(super) in_flight: Gauge,
     pub(super) events: Counter,
     pub(super) resumes: Counter,
+    pub(super) push_wakeups: Counter,
     pub(super) takeovers: Counter,
     skipped: Counter,
     duration: Histogram,
@@ -169,6 +172,7 @@ impl AgentMetrics {
             in_flight: families.in_flight.get_or_create_owned(&agent),
             events: families.events.get_or_create_owned(&agent),
             resumes: families.resumes.get_or_create_owned(&agent),
+            push_wakeups: families.push_wakeups.get_or_create_owned(&agent),
             takeovers: families.takeovers.get_or_create_owned(&agent),
             skipped: families.skipped.get_or_create_owned(&agent),
             duration: families.duration.get_or_create_owned(&agent),

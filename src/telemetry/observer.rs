@@ -124,6 +124,11 @@ impl Observer {
         }
     }
 
+    /// Notes that the task is being fetched because the agent sent a push notification.
+    pub(crate) fn notified(&self) {
+        self.metrics.push_wakeups.inc();
+    }
+
     /// Forgets a handoff that never began, such as a retry that joined an earlier one.
     pub(crate) fn discard(mut self) {
         if let Some(mut span) = self.close().and_then(|handoff| handoff.span) {

@@ -1,4 +1,4 @@
-// The scenario agent on @a2a-js/sdk 1.x: node_1x.cjs [--no-streaming]
+// The scenario agent on @a2a-js/sdk 1.x: node_1x.cjs [--no-streaming] [--push]
 const { randomUUID } = require("node:crypto");
 const { setTimeout: sleep } = require("node:timers/promises");
 const express = require("express");
@@ -96,7 +96,10 @@ const server = app.listen(0, "127.0.0.1", () => {
     supportedInterfaces: [
       { url: `http://127.0.0.1:${port}/jsonrpc`, protocolBinding: "JSONRPC", protocolVersion: "1.0" },
     ],
-    capabilities: { streaming: !process.argv.includes("--no-streaming") },
+    capabilities: {
+      streaming: !process.argv.includes("--no-streaming"),
+      pushNotifications: process.argv.includes("--push"),
+    },
     defaultInputModes: ["text/plain"],
     defaultOutputModes: ["text/plain"],
   });

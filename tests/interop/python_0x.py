@@ -1,14 +1,20 @@
-"""The scenario agent on a2a-sdk 0.2 or 0.3: python_0x.py [--no-streaming]"""
+"""The scenario agent on a2a-sdk 0.2 or 0.3: python_0x.py [--no-streaming] [--push]"""
 
 import asyncio
 import base64
 import sys
 
+import httpx
 from a2a.server.agent_execution import AgentExecutor, RequestContext
 from a2a.server.apps import A2AStarletteApplication
 from a2a.server.events import EventQueue
 from a2a.server.request_handlers import DefaultRequestHandler
-from a2a.server.tasks import InMemoryTaskStore, TaskUpdater
+from a2a.server.tasks import (
+    BasePushNotificationSender,
+    InMemoryPushNotificationConfigStore,
+    InMemoryTaskStore,
+    TaskUpdater,
+)
 from a2a.types import AgentCard, Part, TaskState
 from a2a.utils import new_agent_text_message, new_task
 from scenarios import DATA, FILE_BYTES, STATS, play
@@ -63,11 +69,14 @@ card = AgentCard.model_validate(
         "description": "Plays the scenario that the first word names.",
         "version": "1",
         "url": f"http://127.0.0.1:{PORT}/",
-        "capabilities": {"streaming": "--no-streaming" not in sys.argv},
+        "capabilities": {"streaming": "--no-streaming" not in sys.argv, "pushNotifications": "--push" in sys.argv},
         "defaultInputModes": ["text/plain"],
         "defaultOutputModes": ["text/plain"],
         "skills": [],
     }
 )
-app = A2AStarletteApplication(card, DefaultRequestHandler(Agent(), InMemoryTaskStore())).build()
+configs = InMemoryPushNotificationConfigStore()
+sender = BasePushNotificationSender(httpx.AsyncClient(), configs)
+handler = DefaultRequestHandler(Agent(), InMemoryTaskStore(), push_config_store=configs, push_sender=sender)
+app = A2AStarletteApplication(card, handler).build()
 asyncio.run(serve(app))

@@ -1,4 +1,4 @@
-"""The scenario agent on a2a-sdk 1.x: python_1x.py BINDING [--no-streaming]
+"""The scenario agent on a2a-sdk 1.x: python_1x.py BINDING [--no-streaming] [--push]
 
 BINDING is JSONRPC, HTTP+JSON or GRPC. gRPC listens on a port of its own, which the card names.
 """
@@ -7,11 +7,17 @@ import asyncio
 import sys
 
 import grpc
+import httpx
 from a2a.server import routes
 from a2a.server.agent_execution import AgentExecutor, RequestContext
 from a2a.server.events import EventQueue
 from a2a.server.request_handlers import DefaultRequestHandler, GrpcHandler
-from a2a.server.tasks import InMemoryTaskStore, TaskUpdater
+from a2a.server.tasks import (
+    BasePushNotificationSender,
+    InMemoryPushNotificationConfigStore,
+    InMemoryTaskStore,
+    TaskUpdater,
+)
 from a2a.types import AgentCard, Part, TaskState, a2a_pb2_grpc
 from scenarios import DATA, FILE_BYTES, STATS, play
 from serving import PORT, serve
@@ -67,12 +73,14 @@ async def main(agent: AgentExecutor, binding: str) -> None:
         description="Plays the scenario that the first word names.",
         version="1",
         supported_interfaces=[{"url": url, "protocol_binding": binding, "protocol_version": "1.0"}],
-        capabilities={"streaming": "--no-streaming" not in sys.argv},
+        capabilities={"streaming": "--no-streaming" not in sys.argv, "push_notifications": "--push" in sys.argv},
         default_input_modes=["text/plain"],
         default_output_modes=["text/plain"],
         skills=[{"id": "play", "name": "play", "description": "Plays a scenario.", "tags": ["test"]}],
     )
-    handler = DefaultRequestHandler(agent, InMemoryTaskStore(), card)
+    configs = InMemoryPushNotificationConfigStore()
+    sender = BasePushNotificationSender(httpx.AsyncClient(), configs)
+    handler = DefaultRequestHandler(agent, InMemoryTaskStore(), card, push_config_store=configs, push_sender=sender)
     served = routes.create_agent_card_routes(card)
     if binding == "GRPC":
         a2a_pb2_grpc.add_A2AServiceServicer_to_server(GrpcHandler(handler), server)

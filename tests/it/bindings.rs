@@ -9,7 +9,8 @@ use tempfile::TempDir;
 
 use crate::support::wire::{chunk, status};
 use crate::support::{
-    Call, Dialect, Gateway, Peer, Proxy, Python, Reply, Script, Sdk, ask, error_info, eventually, python, tokens,
+    Call, ClosedPort, Dialect, Gateway, Peer, Proxy, Python, Reply, Script, Sdk, ask, error_info, eventually, python,
+    tokens,
 };
 
 const OTHER_BINDINGS: [(Sdk, &str); 2] = [(Sdk::Python1Rest, "HTTP+JSON"), (Sdk::Python1Grpc, "GRPC")];
@@ -89,6 +90,25 @@ async fn rest_and_grpc_poll_resume_and_cancel() {
         drop(live);
         let stats = eventually("a cancel", async || Some(peer.stats().await).filter(|stats| stats.cancels > 0)).await;
         assert_eq!(stats.messages, 3, "{binding}");
+    }
+}
+
+#[tokio::test]
+async fn interfaces_are_tried_in_the_cards_order_past_one_that_cannot_be_reached() {
+    let (grpc, rest, closed) =
+        (Peer::shared(Sdk::Python1Grpc).await, Peer::shared(Sdk::Python1Rest).await, ClosedPort::new());
+    let offer = |binding, url: String| json!({"protocolBinding": binding, "protocolVersion": "1.0", "url": url});
+    let (by_grpc, by_rest) = (offer("GRPC", endpoint_of(grpc).await), offer("HTTP+JSON", rest.url()));
+    for (interfaces, chosen) in [
+        ([&by_grpc, &by_rest], "GRPC"),
+        ([&by_rest, &by_grpc], "HTTP+JSON"),
+        ([&offer("GRPC", closed.address.to_string()), &by_rest], "HTTP+JSON"),
+    ] {
+        let card = Script::new(Dialect::V1_0).card(json!({"supportedInterfaces": interfaces})).start().await;
+        let config = format!("agents: {{ agent: {{ url: '{}', allowed_origins: ['{}'] }} }}", card.url(), rest.url());
+        let gateway = Gateway::start(&config).await;
+        assert_eq!(gateway.stream(ask("agent", "hi")).await.checked().text, "echo: hi");
+        assert_eq!(describe(&gateway, "agent").await.protocol_binding, chosen);
     }
 }
 

@@ -6,7 +6,9 @@ use serde_json::json;
 
 use crate::bindings::{describe, refusal};
 use crate::support::wire::{chunk, message, status, task};
-use crate::support::{Call, Dialect, Gate, Gateway, Peer, Proxy, Received, Reply, Script, ScriptedAgent, Sdk, ask};
+use crate::support::{
+    Call, Dialect, Gate, Gateway, Peer, Proxy, Received, Reply, Script, ScriptedAgent, Sdk, ask, baton, run,
+};
 
 const DIALECTS: [(Dialect, &str); 3] = [(Dialect::V0_1, "0.1"), (Dialect::V0_3, "0.3"), (Dialect::V1_0, "1.0")];
 
@@ -233,4 +235,25 @@ async fn url_that_serves_no_agent_is_explained_without_its_secrets() {
             "{message}"
         );
     }
+}
+
+#[tokio::test]
+async fn check_tests_the_endpoint_behind_a_good_card_and_starts_no_work() {
+    let page = |status| Reply::http(status, "text/html", "<html>Sign in</html>");
+    for (reply, problem) in [
+        (Reply::error(-32001, "Task not found"), None),
+        (page(200), Some("it is an HTML page")),
+        (page(401), Some("[AGENT_UNAUTHENTICATED]")),
+        (page(404), Some("check the agent's url")),
+        (page(429), Some("[AGENT_RATE_LIMITED]")),
+        (page(502), Some("[AGENT_UNAVAILABLE]")),
+    ] {
+        let agent = answering(Dialect::V1_0).on(Call::Get, reply).start().await;
+        let checked = run(baton().args(["check", &agent.url()])).await;
+        assert_eq!((checked.status.success(), agent.messages()), (problem.is_none(), 0), "{checked:?}");
+        assert!(checked.stdout.contains(problem.unwrap_or("1 of 1 agent can be used")), "{checked:?}");
+    }
+    let other = Script::new(Dialect::V1_0).without_card().on(Call::Get, Reply::error(-32601, "no")).start().await;
+    let checked = run(baton().args(["check", &other.url()])).await;
+    assert!(!checked.status.success() && checked.stdout.contains("nothing shows that it is an A2A"), "{checked:?}");
 }

@@ -24,6 +24,7 @@ mod library;
 mod mcp;
 mod nesting;
 mod overload;
+mod push;
 mod reload;
 mod replay;
 mod replicas;

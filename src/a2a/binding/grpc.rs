@@ -11,7 +11,7 @@ use crate::a2a::channel::Channel;
 use crate::a2a::failure::Failure;
 use crate::a2a::proto::a2a_service_client::A2aServiceClient;
 use crate::a2a::proto::{self as a2a, object_of_json};
-use crate::a2a::{Frame, Outgoing, Reply};
+use crate::a2a::{Callback, Frame, Outgoing, Reply};
 use crate::error::{Error, Reason};
 use crate::proto::Task;
 
@@ -101,6 +101,20 @@ impl Operations for Grpc {
         });
         let page = exchange.answer(exchange.service(true).list_tasks(request).await)?;
         Ok(Page { tasks: page.tasks.into_iter().map(Task::from).collect(), next_token: page.next_page_token })
+    }
+
+    async fn set_push(&self, exchange: Exchange<'_>, id: &str, callback: &Callback) -> Result<(), Failure> {
+        let Callback { url, token } = callback.clone();
+        let authentication = Some(a2a::AuthenticationInfo { scheme: "Bearer".into(), credentials: token.clone() });
+        let request = exchange.request(|tenant| a2a::TaskPushNotificationConfig {
+            tenant,
+            id: id.into(),
+            task_id: id.into(),
+            url,
+            token,
+            authentication,
+        });
+        exchange.answer(exchange.service(true).create_task_push_notification_config(request).await).map(drop)
     }
 
     async fn extended_card(&self, exchange: Exchange<'_>) -> Result<Value, Failure> {

@@ -6,14 +6,15 @@ use http::{HeaderValue, Method, Version, header};
 use hyper::body::Incoming;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 use super::events::{Events, Reader, Unread};
-use super::{Exchange, Page};
+use super::{Exchange, Page, Route};
 use crate::a2a::client::{Request, Target};
 use crate::a2a::failure::Failure;
 use crate::a2a::net::{self, shown};
 use crate::a2a::wire::{Decoded, Dialect, Embedded, Encoded};
-use crate::a2a::{Frame, Outgoing, Reply};
+use crate::a2a::{Callback, Frame, Outgoing, Reply};
 use crate::error::{Error, Reason, Result};
 use crate::proto::{Message, Task};
 use crate::sse;
@@ -82,6 +83,21 @@ impl<'a> Params<'a> {
         let needed = !stream || history_length.is_some() || !accepted_output_modes.is_empty();
         Params { configuration: needed.then_some(configuration), ..params }
     }
+}
+
+/// The parameters that set a task's push notification config.
+pub(super) fn push_config(route: &Route, task_id: &str, Callback { url, token }: &Callback) -> Value {
+    let mut config = json!({"id": task_id, "url": url, "token": token});
+    if route.dialect != Dialect::V1_0 {
+        config["authentication"] = json!({"schemes": ["Bearer"], "credentials": token});
+        return json!({"taskId": task_id, "pushNotificationConfig": config});
+    }
+    config["authentication"] = json!({"scheme": "Bearer", "credentials": token});
+    config["taskId"] = task_id.into();
+    if !route.tenant.is_empty() {
+        config["tenant"] = route.tenant.as_str().into();
+    }
+    config
 }
 
 #[derive(Deserialize)]

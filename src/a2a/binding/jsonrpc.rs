@@ -1,6 +1,7 @@
 //! JSON-RPC, in every dialect.
 
 use async_trait::async_trait;
+use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt};
 use http::Method;
 use serde::Serialize;
@@ -11,7 +12,7 @@ use super::json::{self, Body, Listed, Params};
 use super::{Exchange, Operations, PAGE_SIZE, Page};
 use crate::a2a::failure::Failure;
 use crate::a2a::wire::{Decoded, Dialect};
-use crate::a2a::{Frame, Outgoing, Reply};
+use crate::a2a::{Callback, Frame, Outgoing, Reply};
 use crate::proto::{Task, Update};
 
 /// Before 1.0, some agents leave the history out unless a length is asked for.
@@ -20,11 +21,16 @@ const ALL_HISTORY: i32 = 1_000_000;
 pub(super) struct JsonRpc;
 
 #[derive(Serialize)]
-struct Request<'a> {
+struct Request<P> {
     jsonrpc: &'static str,
     id: u32,
     method: &'static str,
-    params: Params<'a>,
+    params: P,
+}
+
+/// Each request has an HTTP exchange to itself, so the id has nothing to tell apart.
+fn envelope(method: &'static str, params: impl Serialize) -> Result<Bytes, Failure> {
+    Ok(json::encode(&Request { jsonrpc: "2.0", id: 1, method, params })?)
 }
 
 /// Calls the method that the exchange's dialect has, of those of 1.0, 0.3 and 0.1.
@@ -40,8 +46,7 @@ async fn call(
         Dialect::V0_1 => (methods[2], ""),
     };
     let repeatable = params.message.is_none();
-    // Each request has an HTTP exchange to itself, so the id has nothing to tell apart.
-    let body = json::encode(&Request { jsonrpc: "2.0", id: 1, method, params: Params { tenant, ..params } })?;
+    let body = envelope(method, Params { tenant, ..params })?;
     json::request(exchange, Method::POST, &exchange.route.target, body, stream, repeatable).await
 }
 
@@ -80,6 +85,16 @@ impl Operations for JsonRpc {
         let params = Params { context_id, page_token, page_size: Some(PAGE_SIZE), ..Params::default() };
         let body = call(exchange, ["ListTasks", "tasks/list", "tasks/list"], params, false).await?;
         body.into_value::<Listed>(exchange).await.map(Page::from)
+    }
+
+    async fn set_push(&self, exchange: Exchange<'_>, id: &str, callback: &Callback) -> Result<(), Failure> {
+        let method = match exchange.route.dialect {
+            Dialect::V1_0 => "CreateTaskPushNotificationConfig",
+            _ => "tasks/pushNotificationConfig/set",
+        };
+        let body = envelope(method, json::push_config(exchange.route, id, callback))?;
+        let body = json::request(exchange, Method::POST, &exchange.route.target, body, false, true).await?;
+        body.into_value(exchange).await.map(|IgnoredAny| ())
     }
 
     async fn extended_card(&self, exchange: Exchange<'_>) -> Result<Value, Failure> {

@@ -15,7 +15,7 @@ use serde_json::Value;
 use super::client::{Client, Target};
 use super::failure::Failure;
 use super::wire::Dialect;
-use super::{Call, Outgoing, Reply};
+use super::{Call, Callback, Outgoing, Reply};
 use crate::config::Binding;
 use crate::proto::Task;
 
@@ -55,6 +55,8 @@ pub(super) trait Operations: Sync {
     async fn get(&self, exchange: Exchange<'_>, task_id: &str) -> Result<Task, Failure>;
     async fn cancel(&self, exchange: Exchange<'_>, task_id: &str) -> Result<(), Failure>;
     async fn list(&self, exchange: Exchange<'_>, context_id: &str, page_token: &str) -> Result<Page, Failure>;
+    /// The config takes the task's id as its own, so that a later one replaces it.
+    async fn set_push(&self, exchange: Exchange<'_>, task_id: &str, callback: &Callback) -> Result<(), Failure>;
     async fn extended_card(&self, exchange: Exchange<'_>) -> Result<Value, Failure>;
 }
 

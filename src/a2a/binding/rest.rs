@@ -11,7 +11,7 @@ use super::json::{self, Body, Listed, Params};
 use super::{Exchange, Operations, PAGE_SIZE, Page};
 use crate::a2a::failure::{Failure, Refusal};
 use crate::a2a::wire::{Decoded, Dialect};
-use crate::a2a::{Outgoing, Reply};
+use crate::a2a::{Callback, Outgoing, Reply};
 use crate::proto::Task;
 
 pub(super) struct Rest;
@@ -70,6 +70,13 @@ impl Operations for Rest {
         let query = [("contextId", context_id), ("pageToken", page_token), ("pageSize", &PAGE_SIZE.to_string())];
         url.query_pairs_mut().extend_pairs(query.iter().filter(|(_, value)| !value.is_empty()));
         call(exchange, Method::GET, url, false).await?.into_value::<Listed>(exchange).await.map(Page::from)
+    }
+
+    async fn set_push(&self, exchange: Exchange<'_>, id: &str, callback: &Callback) -> Result<(), Failure> {
+        let target = exchange.client.target(url_of(exchange, &["tasks", id, "pushNotificationConfigs"]))?;
+        let body = json::encode(&json::push_config(exchange.route, id, callback))?;
+        let body = json::request(exchange, Method::POST, &target, body, false, true).await?;
+        body.into_value(exchange).await.map(|IgnoredAny| ())
     }
 
     async fn extended_card(&self, exchange: Exchange<'_>) -> Result<Value, Failure> {

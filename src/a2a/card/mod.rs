@@ -78,6 +78,10 @@ impl Card {
         self.0["capabilities"]["streaming"] == true
     }
 
+    pub(super) fn pushes(&self) -> bool {
+        field(&self.0["capabilities"], "pushNotifications") == true
+    }
+
     pub(super) fn has_extended_card(&self) -> bool {
         field(&self.0["capabilities"], "extendedAgentCard") == true
             || field(&self.0, "supportsAuthenticatedExtendedCard") == true

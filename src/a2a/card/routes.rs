@@ -48,6 +48,13 @@ pub(in crate::a2a) fn plan(client: &Client, agent: &AgentConfig, card: Option<(&
         usable.push((Interface { url: "", binding: "", version: "", tenant: "" }, binding));
     }
     usable.truncate(MAX_INTERFACES);
+    let card_url = card.map(|(_, url)| url);
+    if client.has_credentials() {
+        // An agent that needs credentials would refuse a request at another origin, such as its gRPC port.
+        usable.sort_by_cached_key(|(interface, binding)| {
+            places(agent, card_url, interface.url, *binding).0[0].origin() != agent.url.origin()
+        });
+    }
 
     let mut plan = Plan { routes: Vec::new(), version: String::new(), warnings: Vec::new() };
     let mut guesses = Vec::new();
@@ -61,7 +68,7 @@ pub(in crate::a2a) fn plan(client: &Client, agent: &AgentConfig, card: Option<(&
             _ if card.is_some() => vec![Dialect::V0_3, Dialect::V0_1, Dialect::V1_0],
             _ => vec![Dialect::V1_0, Dialect::V0_3, Dialect::V0_1],
         };
-        let (urls, warning) = places(agent, card.map(|(_, url)| url), interface.url, *binding);
+        let (urls, warning) = places(agent, card_url, interface.url, *binding);
         if index == 0 {
             let stated = stated.map(|_| interface.version.trim_start_matches('v').split(['.', '-']).take(2));
             let stated = stated.map(|numbers| numbers.collect::<Vec<_>>().join("."));
@@ -252,6 +259,13 @@ mod tests {
         assert_eq!(jsonrpc.unwrap()[0], "JSONRPC 1.0 https://a/new");
         let old = routes("https://a", card, |agent| agent.protocol = Some(Protocol::V0_3));
         assert_eq!(old.unwrap(), ["JSONRPC 0.3 https://a/old", "JSONRPC 0.3 https://a/"]);
+    }
+
+    #[test]
+    fn an_interface_that_gets_the_credentials_comes_before_one_that_does_not() {
+        let card = offering(&[["GRPC", "1.0", "a:2"], ["HTTP+JSON", "1.0", "https://a/rest"]]);
+        let routes = routes("https://a", card, |agent| agent.credentials.bearer_file = Some("token".into()));
+        assert_eq!(routes.unwrap()[..2], ["HTTP+JSON 1.0 https://a/rest", "GRPC 1.0 https://a:2/"]);
     }
 
     #[test]

@@ -4,6 +4,8 @@
 //! and ends the wait on a cancel or the deadline.
 
 mod ledger;
+mod pace;
+mod push;
 mod remote;
 mod resume;
 mod scope;
@@ -16,6 +18,7 @@ use tokio::time::timeout;
 
 pub(super) use self::{ledger::Ledger, remote::Remote, scope::Scope};
 
+use self::push::Push;
 use self::resume::Resume;
 use super::handle::Stop;
 use crate::a2a::Frame;
@@ -40,11 +43,12 @@ struct Driver {
     scope: Scope,
     remote: Remote,
     resume: Resume,
+    push: Push,
 }
 
 pub(super) fn run(scope: Scope, remote: Remote, start: Start) -> impl Future<Output = ()> + Send {
     // Boxed, so that the state machines below hold a pointer, and not a copy each.
-    let mut driver = Box::new(Driver { resume: Resume::new(&scope), scope, remote });
+    let mut driver = Box::new(Driver { resume: Resume::new(&scope), push: Push::default(), scope, remote });
     async move {
         let stop = driver.drive(start).await.err().unwrap_or(Stop::Done);
         Box::pin(driver.end(stop)).await;
@@ -96,6 +100,9 @@ impl Driver {
             && let Ok(Ok(earlier)) = self.scope.during(timeout(OPTIONAL_FETCH, self.remote.get(task_id))).await?
         {
             self.scope.ledger.remember_earlier(earlier);
+        }
+        if self.push_replaces_stream().await? {
+            self.remote.forgo_stream();
         }
         // From here on no other process may send the message, nor go on with it before the task is known.
         self.scope.may_hand_over = false;

@@ -10,7 +10,8 @@ use futures_util::{FutureExt, StreamExt};
 use http::HeaderMap;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::a2a::{Call, Frame, Frames, Outgoing, Reply};
+use crate::a2a::{Call, Callback, Frame, Frames, Outgoing, Reply};
+use crate::config::PushMode;
 use crate::delegation::agents::Agent;
 use crate::delegation::history::History;
 use crate::delegation::token::{scrub, scrub_task};
@@ -78,6 +79,22 @@ impl Remote {
     pub(super) fn remind(&mut self, history: History) {
         let outgoing = Arc::make_mut(&mut self.outgoing);
         (outgoing.message.context_id, outgoing.history) = (history.context_id, history.messages);
+    }
+
+    pub(super) fn forgo_stream(&mut self) {
+        Arc::make_mut(&mut self.outgoing).stream = false;
+    }
+
+    pub(super) fn push_mode(&self) -> PushMode {
+        self.agent.config.push
+    }
+
+    pub(super) fn offers_push(&self) -> BoxFuture<'_, bool> {
+        self.agent.transport.offers_push()
+    }
+
+    pub(super) fn ask_for_push<'a>(&'a self, task_id: &'a str, callback: &'a Callback) -> BoxFuture<'a, Result<()>> {
+        self.agent.transport.ask_for_push(&self.call, task_id, callback)
     }
 
     pub(super) fn assume_sent(&mut self) {

@@ -14,7 +14,7 @@ use crate::error::{Error, Reason, Result};
 use crate::proto::{State, Update};
 
 const ATTACHED_POLL: Duration = Duration::from_secs(1);
-const DETACHED_POLL: Duration = Duration::from_secs(5);
+pub(super) const DETACHED_POLL: Duration = Duration::from_secs(5);
 /// The longest that one poll, or one attempt to subscribe, may take.
 const ATTEMPT: Duration = Duration::from_secs(30);
 /// How long chunks that may be an echo wait for the event that tells.
@@ -28,13 +28,13 @@ pub(super) struct Resume {
     /// When the task last changed, if it has not changed since the last attempt.
     quiet_since: Option<Instant>,
     /// A hash of the last snapshot, once snapshots may repeat.
-    snapshot: Option<u64>,
+    pub(super) snapshot: Option<u64>,
     /// Set from a subscription's snapshot until its events are known to be news.
     seam: Option<Box<Seam>>,
     /// The stream being read is a subscription.
     has_crossed: bool,
     begun: bool,
-    backoff: Backoff,
+    pub(super) backoff: Backoff,
 }
 
 impl Resume {
@@ -113,13 +113,17 @@ impl Driver {
             return self.find().await;
         }
         let patience = self.patience()?;
-        self.scope.during(self.resume.backoff.wait()).await?;
-        if !std::mem::take(&mut self.resume.subscribed) && self.resume.cause.is_some() {
+        self.pause().await?;
+        let has_stream = std::mem::take(&mut self.resume.subscribed);
+        if !has_stream && self.resume.cause.is_some() && !self.push_replaces_stream().await? {
             self.resume.subscribed =
                 self.scope.during(timeout(patience, self.remote.subscribe(&task_id))).await? == Ok(true);
             if self.resume.subscribed {
                 return Ok(());
             }
+        }
+        if !has_stream {
+            self.ask_for_push(&task_id).await?;
         }
         let silent = |_| Err(Error::new(Reason::StreamBroken, "it did not answer a poll"));
         match self.scope.during(timeout(patience, self.remote.get(&task_id))).await?.unwrap_or_else(silent) {
@@ -224,7 +228,7 @@ impl Driver {
 }
 
 /// Whether a later poll may well succeed.
-fn is_passing(reason: Reason) -> bool {
+pub(super) fn is_passing(reason: Reason) -> bool {
     use Reason::*;
     matches!(reason, AgentUnreachable | AgentUnavailable | AgentRateLimited | AgentError | BadReply | StreamBroken)
 }

@@ -27,7 +27,7 @@ pub(in crate::delegation) struct Scope {
     pub(super) ledger: Ledger,
     /// Another process could go on from here, so shutdown need not wait.
     pub(super) may_hand_over: bool,
-    handle: Arc<Handle>,
+    pub(super) handle: Arc<Handle>,
     deadline: Pin<Box<Sleep>>,
     /// Allocated with the first child.
     children: Option<SelectAll<ChildEvents>>,

@@ -79,6 +79,11 @@ impl Peer {
         Peer::spawn(sdk.command().arg("--no-streaming")).await
     }
 
+    /// One that offers push notifications.
+    pub(crate) async fn with_push(sdk: Sdk) -> Peer {
+        Peer::spawn(sdk.command().arg("--push")).await
+    }
+
     /// Any server that prints `listening PORT` once it accepts connections.
     pub(crate) async fn spawn(command: &mut Command) -> Peer {
         let mut process = Process::spawn(command);

@@ -1,5 +1,7 @@
 //! The transport for an A2A agent: it finds the route that the agent answers on, and remembers it.
 
+mod report;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,11 +16,12 @@ use super::client::Client;
 use super::failure::{Failure, Refusal};
 use super::net::shown;
 use super::profile::{Learned, Profile, joined};
+use super::quote::without_token;
 use super::wire::Dialect;
-use super::{Call, Frames, Outgoing, Reply, Transport};
+use super::{Call, Callback, Frames, Outgoing, Reply, Transport};
 use crate::config::{AgentConfig, Limits};
 use crate::error::{Error, Reason, Result};
-use crate::proto::{Agent, Health, Task};
+use crate::proto::{Agent, Task};
 
 /// How many pages of the newest tasks are searched for a lost message.
 const PAGES_TO_SEARCH: usize = 4;
@@ -73,6 +76,7 @@ impl Remote {
             let is_void = |(tried, failure): &(&Route, Failure)| {
                 (tried.binding, &tried.target, failure.refusal)
                     == (route.binding, &route.target, Some(Refusal::Endpoint))
+                    || (is_unreachable(failure) && tried.target.url.origin() == route.target.url.origin())
             };
             if refusals.iter().any(is_void) {
                 continue;
@@ -85,7 +89,10 @@ impl Remote {
                 Some(_) => !learned.proven || proof == Proof::Dialect,
             };
             match result {
-                Err(failure) if move_on => refusals.push((route, failure)),
+                // A card may prefer a port that only the agent's own network can reach.
+                Err(failure) if move_on || (is_unreachable(&failure) && !learned.proven) => {
+                    refusals.push((route, failure))
+                }
                 // The Python SDK 0.2 says this of an unknown method, and 0.3 of a large message, which is not worth
                 // sending on every route. So this call fails, and the next one finds out which it was.
                 Err(Failure { error, refusal: Some(Refusal::Request) }) => {
@@ -143,24 +150,6 @@ impl Remote {
         }
     }
 
-    /// Pings the endpoint, where the card alone does not show that the endpoint will answer.
-    async fn probe(&self, profile: &Profile) -> Result<()> {
-        let vouched = |card: &super::card::Card| card.auth_schemes().is_empty() && !self.client.has_credentials();
-        if profile.learned().answered || (profile.card.as_ref().is_some_and(vouched) && profile.route().target.is_home)
-        {
-            return Ok(());
-        }
-        let Err(error) = self.ping().await else { return Ok(()) };
-        match error.reason() {
-            Reason::TaskNotFound | Reason::AgentRefusedRequest | Reason::AgentError | Reason::AgentUnsupported => {
-                Ok(())
-            }
-            // The callers' own credentials may be what it wants.
-            Reason::AgentUnauthenticated | Reason::AgentForbidden if !self.agent.forward_headers.is_empty() => Ok(()),
-            _ => Err(error),
-        }
-    }
-
     async fn search(&self, exchange: Exchange<'_>, outgoing: &Outgoing) -> Result<Option<String>, Failure> {
         let mut token = String::new();
         for _ in 0..PAGES_TO_SEARCH {
@@ -175,6 +164,10 @@ impl Remote {
     }
 }
 
+fn is_unreachable(failure: &Failure) -> bool {
+    failure.error.reason() == Reason::AgentUnreachable
+}
+
 fn holds(task: &Task, outgoing: &Outgoing) -> bool {
     task.history.iter().any(|message| message.message_id == outgoing.message.message_id)
 }
@@ -182,20 +175,11 @@ fn holds(task: &Task, outgoing: &Outgoing) -> bool {
 #[async_trait]
 impl Transport for Remote {
     async fn describe(&self) -> Agent {
-        let error = match self.profile.get(|| self.discover()).await {
-            Ok(profile) => self.probe(&profile).await.err(),
-            Err(error) => Some(error),
-        };
-        let described = match self.profile.last() {
-            Some(profile) => profile.describe(&self.client, &self.agent),
-            None => Agent {
-                description: self.agent.description.clone().unwrap_or_default(),
-                endpoint_url: shown(&self.agent.url),
-                ..Agent::default()
-            },
-        };
-        let health = if error.is_none() { Health::Ready } else { Health::Unavailable };
-        Agent { health: health.into(), error: error.as_ref().map(Into::into), ..described }
+        self.report(true).await
+    }
+
+    async fn examine(&self) -> Agent {
+        self.report(false).await
     }
 
     /// Asks for a task that cannot exist.
@@ -261,6 +245,19 @@ impl Transport for Remote {
             exchange.operations().cancel(exchange, task_id)
         };
         self.attempt(profile, Proof::Endpoint, cancel).await
+    }
+
+    async fn offers_push(&self) -> bool {
+        self.profile().await.is_ok_and(|profile| profile.pushes())
+    }
+
+    async fn ask_for_push(&self, call: &Call, task_id: &str, callback: &Callback) -> Result<()> {
+        let profile = self.profile().await?;
+        let exchange = self.exchange(profile.route(), call, &profile.extensions);
+        let asked = exchange.operations().set_push(exchange, task_id, callback).await;
+        asked.map_err(|Failure { error, .. }| {
+            Error::new(error.reason(), without_token(&error.to_string(), &callback.token))
+        })
     }
 
     async fn find(&self, call: &Call, outgoing: &Outgoing) -> Result<Option<Task>> {

@@ -1,0 +1,53 @@
+//! Where an agent's push notifications arrive. One only says "look now": what it holds is never read, so a duplicate,
+//! a late one or a false one cannot change a delegation.
+
+use std::sync::Arc;
+
+use aws_lc_rs::digest::{SHA256, digest};
+use base64::Engine as _;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use bytes::Bytes;
+use url::Url;
+use uuid::Uuid;
+
+use super::Engine;
+use crate::a2a::Callback;
+use crate::error::{Error, Reason, Result};
+use crate::journal::Store;
+
+/// A delegation's notifications go to this path, followed by its id.
+pub(crate) const PUSH_PATH: &str = "/v1/push/";
+
+/// The name of the note that admits a token. It holds only a digest, so the journal cannot be used to forge one.
+fn note_for(token: &[u8]) -> String {
+    format!("callback/{}", BASE64_URL_SAFE_NO_PAD.encode(digest(&SHA256, token)))
+}
+
+/// A new token for a delegation, which every replica takes from now on. Those of earlier owners stay valid.
+pub(super) async fn issue(store: Arc<dyn Store>, id: String, mut url: Url) -> Result<Callback> {
+    let token = Uuid::new_v4().simple().to_string();
+    store.set_note(&id, &note_for(token.as_bytes()), Some(Bytes::new())).await?;
+    url.set_path(&format!("{}{PUSH_PATH}{id}", url.path().trim_end_matches('/')));
+    Ok(Callback { url: url.into(), token })
+}
+
+impl Engine {
+    /// Takes a notification that came with these tokens, and wakes whichever replica follows the delegation. If none
+    /// does, it has ended, or its next owner will begin with a look at the task.
+    pub(crate) async fn notify(&self, id: &str, tokens: &[&[u8]]) -> Result<()> {
+        let notes = match &self.0.journal.durable {
+            Some(store) if !tokens.is_empty() && Uuid::try_parse(id).is_ok() => store.notes(id).await?,
+            _ => Vec::new(),
+        };
+        if !tokens.iter().map(|token| note_for(token)).any(|wanted| notes.iter().any(|(name, _)| *name == wanted)) {
+            let message =
+                "a push notification needs the token of its config, in X-A2A-Notification-Token or as a bearer";
+            return Err(Error::new(Reason::Unauthenticated, message));
+        }
+        match self.handle(id) {
+            Some(handle) => handle.notify(),
+            None => self.notify_elsewhere(id).await?,
+        }
+        Ok(())
+    }
+}
