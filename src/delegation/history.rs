@@ -5,9 +5,10 @@ use std::time::Duration;
 use http::HeaderMap;
 use prost::Message as _;
 
+use super::lookup::error_of;
 use super::{Caller, Engine};
 use crate::a2a::Call;
-use crate::error::{Error, Reason, Result};
+use crate::error::{Error, Reason, Result, quoted};
 use crate::journal::{Filter, Record};
 use crate::proto::{Message, Part, Role};
 
@@ -33,8 +34,10 @@ impl Engine {
         let mut context_id = turn.delegation.context_id;
         if !task_id.is_empty() {
             let turns = self.records(Filter { task_id: task_id.clone(), limit: TURNS, ..earlier.clone() }).await?;
-            let asked = turns.into_iter().find(|record| record.delegation.state().is_question());
-            let message = format!("the journal has no task {task_id:.100?} that asked a question; leave `task_id` out");
+            // An answer whose handoff broke may be given again.
+            let latest = turns.into_iter().find(|record| error_of(&record.delegation).is_none());
+            let asked = latest.filter(|record| record.delegation.state().is_question());
+            let message = format!("no task {} is waiting for an answer; leave `task_id` out", quoted(&task_id));
             context_id = asked.ok_or_else(|| Error::new(Reason::TaskNotFound, message))?.delegation.context_id;
         }
         if context_id.is_empty() {

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use baton::proto::run_response::Kind;
 use baton::proto::{DelegateRequest, GetAgentRequest, Health, Outcome, Role, RunResponse, State, Usage};
+use serde_json::json;
 use tonic::{Code, Request, Status};
 
 use crate::support::*;
@@ -105,6 +106,39 @@ async fn an_answer_to_no_known_question_is_not_sent() {
     let status = Gateway::before(&agent.url()).await.delegate(request).await.unwrap_err();
     assert_eq!(error_info(&status).reason, "TASK_NOT_FOUND");
     assert!(agent.runs().is_empty());
+}
+
+#[tokio::test]
+async fn a_question_is_answered_once_unless_the_handoff_breaks() {
+    let agent = Internal::scenarios(&Gate::new());
+    let gateway = Gateway::before(&agent.url()).await;
+    let asked = gateway.delegate(ask("agent", "ask")).await.unwrap().outcome.unwrap();
+    let timeout = Some(Duration::from_millis(50).try_into().unwrap());
+    gateway.delegate(DelegateRequest { timeout, ..reply_to(&asked, "hold") }).await.unwrap_err();
+
+    let done = gateway.delegate(reply_to(&asked, "Europe")).await.unwrap().outcome.unwrap();
+    assert_eq!(done.text, "You said: Europe");
+    let status = gateway.delegate(reply_to(&asked, "Asia")).await.unwrap_err();
+    assert_eq!(error_info(&status).reason, "TASK_NOT_FOUND");
+}
+
+#[tokio::test]
+async fn it_is_an_agent_behind_every_door() {
+    let agent = Internal::scenarios(&Gate::new());
+    let gateway = Gateway::before(&agent.url()).await;
+    let call = json!({ "name": "agent", "arguments": { "request": "hi" } });
+    for (path, body) in [
+        ("/v1/agents/agent:delegate", json!({ "text": "hi" })),
+        ("/v1/tools/agent:call", json!({ "arguments": call["arguments"] })),
+        ("/mcp", json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": call })),
+    ] {
+        let request = gateway.http_client().post(gateway.url(path)).json(&body);
+        let response = request.header("accept", "application/json, text/event-stream").send().await.unwrap();
+        let reply = within("a reply", response.text()).await.unwrap();
+        assert!(reply.contains("You said: hi"), "{path}: {reply}");
+    }
+    let without_a_gateway = run(baton().args(["delegate", &agent.url(), "hi"])).await.success();
+    assert!(without_a_gateway.contains("You said: hi"), "{without_a_gateway}");
 }
 
 #[tokio::test]
