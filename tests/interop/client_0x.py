@@ -71,6 +71,7 @@ async def main(url, webhook):
     seen["errors"] = [
         await refusal(client.get_task(a2a.TaskQueryParams(id="nothing"))),
         await refusal(client.cancel_task(a2a.TaskIdParams(id=asked.id))),
+        await refusal(anext(streaming.resubscribe(a2a.TaskIdParams(id="nothing")))),
     ]
     print(json.dumps(seen))
 

@@ -56,6 +56,7 @@ async function main(url, binding, webhook) {
   seen.errors = [
     await refusal(client.getTask(a2a.GetTaskRequest.fromJSON({ id: "nothing" }))),
     await refusal(client.cancelTask(a2a.CancelTaskRequest.fromJSON({ id: taskId }))),
+    await refusal(client.resubscribeTask({ tenant: "", id: "nothing" }).next()),
   ];
   console.log(JSON.stringify(seen));
 }

@@ -83,6 +83,7 @@ async def main(url, binding, webhook):
     seen["errors"] = [
         await refusal(client.get_task(a2a.GetTaskRequest(id="nothing"))),
         await refusal(client.cancel_task(a2a.CancelTaskRequest(id=asked.id))),
+        await refusal(anext(streaming.subscribe(a2a.SubscribeToTaskRequest(id="nothing")))),
     ]
     print(json.dumps(seen))
 

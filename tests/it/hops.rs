@@ -103,7 +103,7 @@ async fn the_innermost_tool_call_reaches_the_top_live_in_its_lane_and_in_one_tra
     // Each agent has a span in the gateway that calls it and in the one that serves it, each under the one before.
     let handoffs = eventually("six handoff spans", async || {
         let handoffs: Vec<_> =
-            collector.spans().into_iter().filter(|span| span.name.starts_with("invoke_agent")).collect();
+            collector.spans().into_iter().filter(|span| span.attributes.get("baton.delegation.id").is_some()).collect();
         (handoffs.len() == 6).then_some(handoffs)
     })
     .await;

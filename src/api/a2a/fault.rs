@@ -25,7 +25,10 @@ pub(super) enum Kind {
     TaskNotCancelable,
     PushNotSupported,
     Unsupported,
+    /// Of a part.
     ContentType,
+    /// Of the request itself, which HTTP has its own status for.
+    BodyType,
     NoExtendedCard,
     Version,
 }
@@ -48,7 +51,7 @@ impl Kind {
             Kind::TaskNotCancelable => (-32002, Code::FailedPrecondition, "TASK_NOT_CANCELABLE"),
             Kind::PushNotSupported => (-32003, Code::FailedPrecondition, "PUSH_NOTIFICATION_NOT_SUPPORTED"),
             Kind::Unsupported => (-32004, Code::FailedPrecondition, "UNSUPPORTED_OPERATION"),
-            Kind::ContentType => (-32005, Code::InvalidArgument, "CONTENT_TYPE_NOT_SUPPORTED"),
+            Kind::ContentType | Kind::BodyType => (-32005, Code::InvalidArgument, "CONTENT_TYPE_NOT_SUPPORTED"),
             Kind::NoExtendedCard => (-32007, Code::FailedPrecondition, "EXTENDED_AGENT_CARD_NOT_CONFIGURED"),
             Kind::Version => (-32009, Code::FailedPrecondition, "VERSION_NOT_SUPPORTED"),
         }
@@ -67,9 +70,8 @@ impl From<Error> for Fault {
     fn from(error: Error) -> Fault {
         match error.reason() {
             Reason::InvalidRequest => Kind::InvalidParams.because(error.to_string()),
-            Reason::UnknownDelegation | Reason::TaskNotFound => {
-                Kind::TaskNotFound.because("the task is no longer kept")
-            }
+            Reason::TaskNotFound => Kind::TaskNotFound.because(error.to_string()),
+            Reason::UnknownDelegation => Kind::TaskNotFound.because("the task is no longer kept"),
             _ => Fault::Gateway(error),
         }
     }
@@ -124,8 +126,11 @@ impl Fault {
     /// The HTTP status, and the name of the gRPC code.
     pub(super) fn http(&self) -> (StatusCode, &'static str) {
         let (status, name) = translate(self.code());
-        let too_large = matches!(self, Fault::Gateway(error) if error.reason() == Reason::TooLarge);
-        (if too_large { StatusCode::PAYLOAD_TOO_LARGE } else { status }, name)
+        match self {
+            Fault::Gateway(error) if error.reason() == Reason::TooLarge => (StatusCode::PAYLOAD_TOO_LARGE, name),
+            Fault::Specified(Kind::BodyType, _) => (StatusCode::UNSUPPORTED_MEDIA_TYPE, name),
+            _ => (status, name),
+        }
     }
 }
 

@@ -91,11 +91,10 @@ async fn serve(
 
 async fn read(door: &Arc<Door>, agent: Option<&str>, parts: Parts, body: Body) -> Result<Incoming> {
     let tasks = door.tasks(agent, Caller::of(&parts.extensions), &parts.headers)?;
-    let body = read_json(&parts.headers, body, &door.engine.config().limits).await.map_err(|refusal| match refusal
-        .status
-    {
+    let body = read_json(&parts.headers, body, &door.engine.config().limits).await;
+    let body = body.map_err(|refusal| match refusal.status {
         StatusCode::PAYLOAD_TOO_LARGE => refusal.error.into(),
-        StatusCode::UNSUPPORTED_MEDIA_TYPE => Kind::ContentType.because(refusal.error.to_string()),
+        StatusCode::UNSUPPORTED_MEDIA_TYPE => Kind::BodyType.because(refusal.error.to_string()),
         _ => Kind::InvalidRequest.because(refusal.error.to_string()),
     })?;
     Ok(Incoming { tasks, version: version_in(&parts), parts, body })

@@ -1,6 +1,7 @@
 //! The JSON-RPC binding, in 1.0 and 0.3.
 
 use axum::response::Response;
+use futures_util::{StreamExt, stream};
 use http::StatusCode;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -67,7 +68,9 @@ pub(super) async fn serve(incoming: Result<Incoming>) -> Response {
         Ok((_, Answer::One(result))) => reply(StatusCode::OK, MEDIA_TYPE, &success(&id, result)),
         Ok((dialect, Answer::Stream(updates))) => streamed(updates, move |out, update| match update {
             Ok(update) => sse::write_json(out, None, "", &success(&id, dialect.encode(&update))),
-            Err(fault) => sse::write_json(out, None, "error", &error(&id, &fault)),
+            Err(fault) => {
+                sse::write_json(out, None, if dialect == Dialect::V1_0 { "error" } else { "" }, &error(&id, &fault))
+            }
         }),
         Err(fault @ Fault::Specified(..)) => reply(StatusCode::OK, MEDIA_TYPE, &error(&id, &fault)),
         // Proxies and clients act on these statuses, such as 429, without reading the body.
@@ -94,8 +97,18 @@ async fn call(incoming: Result<Incoming>, id: &mut Id) -> Result<(Dialect, Answe
     let method = call.method.and_then(|method| serde_json::from_str::<String>(method.get()).ok());
     let method = method.ok_or_else(|| Kind::InvalidRequest.because("method is required, as a string"))?;
     let (dialect, operation) = operation(&method, version?)?;
-    let params = Params::read(call.params.map_or("{}", RawValue::get))?;
-    Ok((dialect, perform(&tasks, dialect, operation, params, parts.headers).await?))
+    let answer = match Params::read(call.params.map_or("{}", RawValue::get)) {
+        Ok(params) => perform(&tasks, dialect, operation, params, parts.headers).await,
+        Err(fault) => Err(fault),
+    };
+    let expects_a_stream = dialect == Dialect::V0_3 && matches!(operation, Operation::Stream | Operation::Subscribe);
+    match answer {
+        // The official 0.3 client reads only events here, and would report a refusal as a wrong content type.
+        Err(fault @ Fault::Specified(..)) if expects_a_stream => {
+            Ok((dialect, Answer::Stream(stream::iter([Err(fault)]).boxed())))
+        }
+        answer => Ok((dialect, answer?)),
+    }
 }
 
 /// The versions share no method name, so a client that names no version is still understood.

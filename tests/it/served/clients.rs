@@ -18,7 +18,7 @@ async fn drives(mut client: std::process::Command, binding: Option<&str>) {
         "answered": ["completed", "You said: Europe"],
         "history": ["ask", "Which region?", "Europe"],
         "canceled": [true, "canceled", "canceled"],
-        "errors": ["TaskNotFoundError", "TaskNotCancelableError"],
+        "errors": ["TaskNotFoundError", "TaskNotCancelableError", "TaskNotFoundError"],
     });
     if binding.is_some() {
         (expected["listed"], expected["deleted"]) = (true.into(), true.into());

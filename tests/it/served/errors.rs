@@ -102,6 +102,8 @@ async fn anything_malformed_gets_the_specified_code_and_starts_nothing() {
     ] {
         assert_eq!(error_code(&gateway, method, params.clone()).await, code, "{method} {params}");
     }
+    let as_text = gateway.http_client().post(gateway.url("/a2a/agent/message:send")).body(say("hi").to_string());
+    assert_eq!(as_text.header("content-type", "text/plain").send().await.unwrap().status(), 415);
     let in_version = |version| json_of(request(&gateway, "SendMessage", say("hi")).header("a2a-version", version));
     assert_eq!(in_version("2.0").await["error"]["code"], -32009);
     assert_eq!(in_version("0.3").await["error"]["code"], -32601);

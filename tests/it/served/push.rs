@@ -146,3 +146,44 @@ async fn a_webhook_that_comes_late_is_still_told_and_in_its_own_version() {
     let body = webhook.accepted(0).await.body;
     assert_eq!((&body["kind"], state(&body)), (&json!("task"), "completed"));
 }
+
+#[tokio::test]
+async fn a_webhook_is_told_of_a_cancel_and_a_deleted_one_is_not() {
+    let (agent, webhook) = (Internal::scenarios(&Gate::new()), Webhook::start().await);
+    let gateway = webhook.behind_a_gateway(&agent).await;
+    let task = send(&gateway, webhook.told_of(at_once(say("hold")))).await;
+    let mut other = json!({ "taskId": task["id"], "id": "other", "url": format!("http://{}/other", webhook.address) });
+    call(&gateway, "CreateTaskPushNotificationConfig", other.clone()).await;
+    call(&gateway, "DeleteTaskPushNotificationConfig", other.take()).await;
+    call(&gateway, "CancelTask", id(&task)).await;
+    assert_eq!(state(&webhook.accepted(0).await.body["task"]), "CANCELED");
+
+    let waiting = send(&gateway, webhook.told_of(say("ask"))).await;
+    assert_eq!(state(&webhook.accepted(1).await.body["task"]), "INPUT_REQUIRED");
+    call(&gateway, "CancelTask", id(&waiting)).await;
+    assert_eq!(state(&webhook.accepted(2).await.body["task"]), "CANCELED");
+    assert!(webhook.received.lock().iter().all(|attempt| attempt.path == "/hook-secret"));
+}
+
+#[tokio::test]
+async fn a_remote_agents_turn_goes_on_after_a_crash_and_its_webhook_is_told() {
+    let (gate, webhook) = (Gate::new(), Webhook::start().await);
+    let over = gate.clone();
+    let snapshot = move |_: &Received| match over.is_open() {
+        true => Reply::json(wire::task("completed").answer("Before. After.")),
+        false => Reply::json(wire::task("working").answer("Before. ")),
+    };
+    let opening = Reply::sse([wire::task("working"), wire::chunk("Before. ")]).hold();
+    let agent = Script::new(Dialect::V0_3).on(Call::Stream, opening).on_with(Call::Get, snapshot).start().await;
+    let mut gateway = exposing(&agent.url(), &format!("{{ push_hosts: ['{}'] }}", webhook.address)).await;
+    let task = send(&gateway, webhook.told_of(at_once(say("hi")))).await;
+    let so_far = async || answer(&call(&gateway, "GetTask", id(&task)).await);
+    eventually("the first words", async || (so_far().await == "Before. ").then_some(())).await;
+
+    gateway.kill();
+    gate.open();
+    gateway.restart().await;
+    let told = webhook.accepted(0).await.body["task"].take();
+    assert_eq!((state(&told), &*answer(&told), agent.messages()), ("COMPLETED", "Before. After.", 1));
+    assert_eq!(call(&gateway, "GetTask", id(&task)).await, told);
+}

@@ -84,6 +84,19 @@ async fn of_several_answers_to_one_question_only_one_reaches_the_agent() {
 }
 
 #[tokio::test]
+async fn a_cancel_that_races_an_answer_leaves_no_turn_running() {
+    let agent = Internal::scenarios(&Gate::new());
+    let gateway = exposing(&agent.url(), "true").await;
+    for _ in 0..10 {
+        let asked = send(&gateway, say("ask")).await;
+        let answer = error_code(&gateway, "SendMessage", at_once(reply_to(&asked, "hold")));
+        let (_, canceled) = tokio::join!(answer, call(&gateway, "CancelTask", id(&asked)));
+        let now = call(&gateway, "GetTask", id(&asked)).await;
+        assert_eq!([state(&canceled), state(&now)], ["CANCELED"; 2]);
+    }
+}
+
+#[tokio::test]
 async fn tasks_are_listed_by_their_last_update_in_pages() {
     let agent = Internal::scenarios(&Gate::new());
     let gateway = exposing(&agent.url(), "true").await;

@@ -27,6 +27,21 @@ async fn a_1_0_client_talks_to_a_0_1_agent() {
 }
 
 #[tokio::test]
+async fn a_0_3_client_talks_to_a_1_0_agent() {
+    let gateway = exposing(&Peer::shared(Sdk::Python1).await.url(), "true").await;
+    let say = |text: &str, task_id: &Value| {
+        let parts = json!([{ "kind": "text", "text": text }]);
+        json!({ "message": { "kind": "message", "messageId": "m", "role": "user", "parts": parts, "taskId": task_id } })
+    };
+    let stream = request(&gateway, "message/stream", say("tokens 50", &Value::Null)).send().await.unwrap();
+    assert_eq!(results(stream).await.iter().map(|result| text(&result["artifact"])).collect::<String>(), tokens(50));
+    let asked = call(&gateway, "message/send", say("ask", &Value::Null)).await;
+    assert_eq!((state(&asked), &*text(&asked["status"]["message"])), ("input-required", "Which region?"));
+    let done = call(&gateway, "message/send", say("Europe", &asked["id"])).await;
+    assert!(state(&done) == "completed" && answer(&done).contains("Europe"), "{done}");
+}
+
+#[tokio::test]
 async fn a_0_3_client_talks_to_a_1_0_agent_that_cannot_stream() {
     let agent = Peer::without_streaming(Sdk::JavaScript1).await;
     let gateway = exposing(&agent.url(), "true").await;

@@ -7,6 +7,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, SystemTime};
 
+use futures_util::TryStreamExt;
 use http::header::{AUTHORIZATION, CONTENT_TYPE};
 use http::{HeaderMap, HeaderName};
 use parking_lot::Mutex;
@@ -139,7 +140,11 @@ impl Tasks {
     async fn deliver(&self, task_id: &str, id: &str) -> Result<()> {
         let mut stored = self.load(task_id).await?;
         while !stored.state().is_settled() {
-            self.outcome_of(stored.last().id()).await?;
+            match self.outcome_of(stored.last().id()).await {
+                // A turn too long for the journal to keep whole can only be looked at from time to time.
+                Err(error) if error.reason() == Reason::EventsNotKept => sleep(FIRST_RETRY).await,
+                waited => waited?,
+            }
             stored = self.load(task_id).await?;
         }
         let tasks = Tasks { expose: self.door.exposed(Some(&self.agent))?.1, ..self.clone() };
@@ -153,6 +158,13 @@ impl Tasks {
             tasks.post(&webhook, Update::Task(Box::new(self.task(&stored).await?))).await?;
         }
         self.set_note(stored.first().id(), &told, Some(news(&stored).into())).await
+    }
+
+    /// Waits until a turn has its outcome.
+    async fn outcome_of(&self, turn: &str) -> Result<(), Error> {
+        let mut events = self.door.engine.watch(&self.caller, turn, 0).await?;
+        while events.try_next().await?.is_some_and(|event| event.outcome().is_none()) {}
+        Ok(())
     }
 
     async fn post(&self, webhook: &Webhook, task: Update) -> Result<()> {

@@ -12,7 +12,7 @@ use uuid::Uuid;
 pub(super) use self::courier::{Courier, sweep};
 use self::seal::Seal;
 use super::fault::{Kind, Result, require};
-use super::tasks::{Stored, Tasks};
+use super::tasks::{Stored, Tasks, to_the_end};
 use crate::a2a::proto::TaskPushNotificationConfig as PushConfig;
 use crate::error::{Error, Reason};
 
@@ -51,9 +51,13 @@ impl Tasks {
     pub(super) async fn create_webhook(&self, webhook: Webhook) -> Result<PushConfig> {
         let stored = self.load_for_push(&webhook.config.task_id).await?;
         let note = self.note_of(&stored.id, Some(&stored), webhook).await?;
-        self.save(stored.first().id(), &note).await?;
-        self.notify(&stored.id);
-        Ok(note.config)
+        let tasks = self.clone();
+        to_the_end(async move {
+            tasks.save(stored.first().id(), &note).await?;
+            tasks.notify(&stored.id);
+            Ok(note.config)
+        })
+        .await
     }
 
     /// With no id, the task's first.
@@ -85,7 +89,7 @@ impl Tasks {
         (config.task_id, config.tenant) = (task_id.into(), String::new());
         if config.id.is_empty() {
             // A 0.3 client that names no config expects to have just one.
-            config.id = if webhook.legacy { task_id.into() } else { Uuid::now_v7().to_string() };
+            config.id = if webhook.legacy { "default".into() } else { Uuid::now_v7().to_string() };
         }
         let small = config.id.len() <= 256 && config.encoded_len() <= MAX_WEBHOOK_BYTES;
         require(small, "a push notification config is at most 16 KiB, and its id 256 bytes")?;

@@ -21,7 +21,7 @@ use super::view::{Audience, View, status_at};
 use crate::a2a::extension;
 use crate::config::ExposeConfig;
 use crate::delegation::{Caller, Engine, Events};
-use crate::error::{Error, Reason};
+use crate::error::{Error, Reason, quoted};
 use crate::proto::{State, StatusUpdate, Task, Update};
 use crate::timeline::Conventions;
 
@@ -51,7 +51,7 @@ impl Door {
         let found = config.exposed().find(|(other, expose)| name.map_or(expose.root, |name| name == *other));
         let (name, expose) = found.ok_or_else(|| {
             let message = match name {
-                Some(name) => format!("no agent {name:.64?} is served as A2A; its config needs `expose: true`"),
+                Some(name) => format!("no agent {} is served as A2A; its config needs `expose: true`", quoted(name)),
                 None => "no agent is at the root; name one in the path, as /a2a/NAME, or on gRPC in `tenant`".into(),
             };
             Error::new(Reason::UnknownAgent, message)
@@ -100,11 +100,19 @@ impl Tasks {
     }
 
     pub(super) async fn cancel(&self, id: &str) -> Result<Task> {
-        let mut stored = self.load(id).await?;
+        let stored = self.load(id).await?;
         if stored.has_ended() {
             return Err(ended(Kind::TaskNotCancelable, stored.state()));
         }
-        // The turn may end in a question, or the question be answered, while this is under way.
+        let stored = to_the_end(self.clone().end(stored)).await?;
+        match stored.state() {
+            State::Canceled => self.task(&stored).await,
+            state => Err(ended(Kind::TaskNotCancelable, state)),
+        }
+    }
+
+    /// The turn may end in a question, or the question be answered, while this is under way.
+    async fn end(self, mut stored: Stored) -> Result<Stored> {
         while !stored.has_ended() {
             let turn = stored.last().id();
             self.engine().cancel(&self.caller, turn).await?;
@@ -112,17 +120,12 @@ impl Tasks {
                 let (record, store) = self.engine().find(&self.caller, turn).await?;
                 let now = Timestamp::from(SystemTime::now()).encode_to_vec();
                 store.set_note(turn, stored::CANCELED, Some(now.into())).await?;
+                self.moved(&stored.id);
                 self.engine().abandon(&record).await;
-            } else {
-                self.outcome_of(turn).await?;
             }
-            stored = self.load(id).await?;
+            stored = self.load(&stored.id).await?;
         }
-        self.moved(id);
-        match stored.state() {
-            State::Canceled => self.task(&stored).await,
-            state => Err(ended(Kind::TaskNotCancelable, state)),
-        }
+        Ok(stored)
     }
 
     /// Follows the running turn to its end. A task that waits for input is followed through its next turn.
@@ -162,18 +165,16 @@ impl Tasks {
         }
     }
 
-    /// Waits until a turn has its outcome.
-    pub(super) async fn outcome_of(&self, turn: &str) -> Result<()> {
-        let mut events = self.engine().watch(&self.caller, turn, 0).await?;
-        while events.try_next().await?.is_some_and(|event| event.outcome().is_none()) {}
-        Ok(())
-    }
-
     /// Tells subscribers and webhooks that a task is no longer waiting.
     fn moved(&self, id: &str) {
         _ = self.door.moved.send(id.into());
         self.notify(id);
     }
+}
+
+/// Runs work that must not stop halfway when its client leaves, as between changing a task and telling its webhooks.
+pub(super) async fn to_the_end<T: Send + 'static>(work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
+    tokio::spawn(work).await.map_err(|_| Error::new(Reason::ShuttingDown, "the gateway is stopping; try again"))?
 }
 
 fn ended(kind: Kind, state: State) -> super::fault::Fault {

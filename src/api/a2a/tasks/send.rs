@@ -8,15 +8,15 @@ use serde::Deserialize;
 use uuid::Uuid;
 
 use super::super::fault::{Fault, Kind, Result, require};
-use super::super::push::Webhook;
+use super::super::push::{Note, Webhook};
 use super::super::view::{Fold, View};
 use super::stored::{MAX_TURNS, Stored};
-use super::{Tasks, Updates, check_history_length, ended, extensions_in, follow, opening_with};
+use super::{Tasks, Updates, check_history_length, ended, extensions_in, follow, opening_with, to_the_end};
 use crate::a2a::extension;
 use crate::delegation::{Events, Options, Origin};
 use crate::error::Reason;
 use crate::proto::part::Content;
-use crate::proto::{DelegateRequest, Message, Parent, Part, Role, Update};
+use crate::proto::{DelegateRequest, Message, Parent, Part, Role, State, Update};
 
 const MAX_ID_BYTES: usize = 256;
 const MAX_REFERENCES: usize = 32;
@@ -47,7 +47,7 @@ impl Tasks {
     pub(crate) async fn send(&self, sending: Sending) -> Result<Update> {
         let (waits, history_length) = (!sending.return_immediately, sending.history_length);
         let needs_task = sending.webhook.is_some() || !sending.message.task_id.is_empty();
-        let Begun { mut fold, mut view, mut events } = self.begin(sending).await?;
+        let Begun { mut fold, mut view, mut events } = to_the_end(self.clone().begin(sending)).await?;
         let mut updates = Vec::new();
         while waits && !view.has_settled() {
             let Some(event) = events.next().await else { break };
@@ -70,11 +70,11 @@ impl Tasks {
     /// The work goes on if the client leaves.
     pub(crate) async fn stream(&self, sending: Sending) -> Result<Updates> {
         let history_length = sending.history_length;
-        let Begun { fold, view, events } = self.begin(sending).await?;
+        let Begun { fold, view, events } = to_the_end(self.clone().begin(sending)).await?;
         Ok(opening_with(fold.into_task(history_length), follow(view, events)))
     }
 
-    async fn begin(&self, sending: Sending) -> Result<Begun> {
+    async fn begin(self, sending: Sending) -> Result<Begun> {
         let Sending { mut message, headers, .. } = sending;
         self.check_message(&message)?;
         check_history_length(sending.history_length)?;
@@ -97,32 +97,11 @@ impl Tasks {
             None => Fold::new(&task_id, &context_id),
         };
 
-        let mut extensions = message.extensions.clone();
-        extensions.extend(extensions_in(&headers).map(String::from));
-        extensions.retain(|uri| !uri.is_empty() && uri != extension::URI);
-        extensions.sort();
-        extensions.dedup();
-        let mut request = DelegateRequest {
-            agent: self.agent.clone(),
-            parts: message.parts.clone(),
-            context_id: context_id.clone(),
-            metadata: message.metadata.clone(),
-            detach: true,
-            parent: Some(Parent { decline: is_the_handoff_itself(&message, &headers), ..Parent::default() }),
+        let request = DelegateRequest {
             accepted_output_modes: sending.accepted_output_modes,
-            reference_task_ids: self.as_the_agent_knows(&message.reference_task_ids).await?,
-            extensions,
             request_metadata: sending.metadata,
-            ..DelegateRequest::default()
+            ..self.request(&message, &headers, &context_id, earlier.as_ref()).await?
         };
-        if let Some(last) = earlier.as_ref().map(|stored| &stored.last().delegation) {
-            // A turn has one successor, however many clients and replicas answer its question at once.
-            request.request_id = format!("a2a/after/{}", last.id);
-            request.task_id.clone_from(&last.task_id);
-            if !last.context_id.is_empty() {
-                request.context_id.clone_from(&last.context_id);
-            }
-        }
         let (message_id, reference_task_ids) = (message.message_id.clone(), message.reference_task_ids.clone());
         let served_message = Some(Message { message_id, reference_task_ids, ..Message::default() });
         let options = Options { served_task_id: task_id.clone(), served_message, ..Options::default() };
@@ -135,16 +114,14 @@ impl Tasks {
         })?;
 
         let turn = events.delegation_id();
-        if let Some(note) = &note {
-            let first = earlier.as_ref().map_or(turn, |stored| stored.first().id());
-            if let Err(fault) = self.save(first, note).await {
-                _ = self.engine().cancel(&self.caller, turn).await;
-                return Err(fault);
-            }
+        let confirmed = self.confirm(turn, earlier.as_ref(), note.as_ref()).await;
+        if confirmed.is_err() {
+            _ = self.engine().cancel(&self.caller, turn).await;
         }
         if note.is_some() || earlier.is_some() {
             self.moved(&task_id);
         }
+        confirmed?;
         // As in the journal: a client has its own files, and need not be sent them again.
         for part in &mut message.parts {
             if let Some(Content::Raw(bytes)) = &mut part.content {
@@ -160,6 +137,55 @@ impl Tasks {
             self.conventions.clone(),
         );
         Ok(Begun { fold, view, events })
+    }
+
+    /// The delegation that a message asks for.
+    async fn request(
+        &self,
+        message: &Message,
+        headers: &HeaderMap,
+        context_id: &str,
+        earlier: Option<&Stored>,
+    ) -> Result<DelegateRequest> {
+        let mut extensions = message.extensions.clone();
+        extensions.extend(extensions_in(headers).map(String::from));
+        extensions.retain(|uri| !uri.is_empty() && uri != extension::URI);
+        extensions.sort();
+        extensions.dedup();
+        let mut request = DelegateRequest {
+            agent: self.agent.clone(),
+            parts: message.parts.clone(),
+            context_id: context_id.into(),
+            metadata: message.metadata.clone(),
+            detach: true,
+            parent: Some(Parent { decline: is_the_handoff_itself(message, headers), ..Parent::default() }),
+            reference_task_ids: self.as_the_agent_knows(&message.reference_task_ids).await?,
+            extensions,
+            ..DelegateRequest::default()
+        };
+        if let Some(last) = earlier.map(|stored| &stored.last().delegation) {
+            // A turn has one successor, however many clients and replicas answer its question at once.
+            request.request_id = format!("a2a/after/{}", last.id);
+            request.task_id.clone_from(&last.task_id);
+            if !last.context_id.is_empty() {
+                request.context_id.clone_from(&last.context_id);
+            }
+        }
+        Ok(request)
+    }
+
+    /// What is left to do once a turn is on record. If this fails, the turn must not go on.
+    async fn confirm(&self, turn: &str, earlier: Option<&Stored>, note: Option<&Note>) -> Result<()> {
+        // A cancel leaves its note and then looks for a new turn, and this does the reverse, so one sees the other.
+        if let Some(earlier) = earlier
+            && self.canceled(earlier.last()).await?.is_some()
+        {
+            return Err(ended(Kind::Unsupported, State::Canceled));
+        }
+        match note {
+            Some(note) => self.save(earlier.map_or(turn, |stored| stored.first().id()), note).await,
+            None => Ok(()),
+        }
     }
 
     /// The agent's own ids for served tasks. Any other id is passed on as it is.

@@ -69,19 +69,21 @@ impl Tasks {
     /// The task that these turns make up, oldest first.
     pub(super) async fn stored(&self, turns: Vec<Record>) -> Result<Option<Stored>> {
         let (Some(first), Some(last)) = (turns.first(), turns.last()) else { return Ok(None) };
-        let mut canceled = None;
-        if last.delegation.state().is_question() {
-            let (_, store) = self.engine().find(&self.caller, last.id()).await?;
-            let note = store.notes(last.id()).await?.into_iter().find(|(key, _)| key == CANCELED);
-            canceled = note.map(|(_, time)| Timestamp::decode(time).unwrap_or_default());
-        }
+        let canceled = if last.delegation.state().is_question() { self.canceled(last).await? } else { None };
         let context_id =
             first.delegation.request.as_ref().map(|request| request.context_id.clone()).unwrap_or_default();
         Ok(Some(Stored { id: first.served_task_id.clone(), context_id, turns, canceled }))
     }
 
+    /// When the task was canceled, if it was while it waited for an answer to this turn's question.
+    pub(super) async fn canceled(&self, turn: &Record) -> Result<Option<Timestamp>> {
+        let (_, store) = self.engine().find(&self.caller, turn.id()).await?;
+        let note = store.notes(turn.id()).await?.into_iter().find(|(key, _)| key == CANCELED);
+        Ok(note.map(|(_, time)| Timestamp::decode(time).unwrap_or_default()))
+    }
+
     pub(super) fn view(&self, stored: &Stored, turn: &Record) -> View {
-        let follows_up = turn.delegation.request.as_ref().is_some_and(|request| !request.task_id.is_empty());
+        let follows_up = turn.delegation.request.as_ref().is_some_and(|request| !request.request_id.is_empty());
         View::new(
             &stored.id,
             &stored.context_id,

@@ -86,13 +86,31 @@ fn any_update() -> impl Strategy<Value = Update> {
     ]
 }
 
+/// The text of the client's artifacts, and the answer, without the gaps between artifacts.
+fn letters(updates: Vec<Update>) -> [Vec<char>; 2] {
+    let (answer, task) = served(updates);
+    let text: String = task.artifacts.iter().flat_map(|artifact| &artifact.parts).filter_map(Part::as_text).collect();
+    [text, answer].map(|text| text.chars().filter(|letter| *letter != '\n').collect())
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { cases: 4000, rng_seed: RngSeed::Fixed(5), failure_persistence: None, ..ProptestConfig::default() })]
 
+    /// The order may differ: a client has the artifacts as they began, and the answer has them as their text began.
     #[test]
-    fn the_artifacts_text_adds_up_to_the_answer(updates in prop::collection::vec(any_update(), 0..8)) {
-        let (answer, task) = served(updates);
-        let text: String = task.artifacts.iter().flat_map(|artifact| &artifact.parts).filter_map(Part::as_text).collect();
-        prop_assert_eq!(text.replace('\n', ""), answer.replace('\n', ""));
+    fn the_artifacts_lose_and_repeat_none_of_the_answer(updates in prop::collection::vec(any_update(), 0..8)) {
+        let [mut text, mut answer] = letters(updates);
+        text.sort_unstable();
+        answer.sort_unstable();
+        prop_assert_eq!(text, answer);
+    }
+
+    #[test]
+    fn artifacts_that_begin_with_text_add_up_to_the_answer(
+        chunks in prop::collection::vec(("[abc]", "[xyz]{1,3}", any::<bool>()), 0..8),
+    ) {
+        let updates = chunks.into_iter().map(|(id, text, append)| chunk(&id, Part::text(text), append));
+        let [text, answer] = letters(updates.collect());
+        prop_assert_eq!(text, answer);
     }
 }
