@@ -53,7 +53,8 @@ async def main(url, webhook):
 
     asked, _ = await send(say("ask"))
     seen["asked"] = [asked.status.state.value, text_of(asked.status.message.parts)]
-    await client.set_task_callback(a2a.TaskPushNotificationConfig(task_id=asked.id, push_notification_config={"url": webhook}))
+    hook = a2a.TaskPushNotificationConfig(task_id=asked.id, push_notification_config={"url": webhook})
+    await client.set_task_callback(hook)
     found = await client.get_task_callback(a2a.GetTaskPushNotificationConfigParams(id=asked.id))
     seen["webhook"] = found.push_notification_config.url == webhook
     await send(say("Europe", asked.id))

@@ -60,8 +60,9 @@ async def main(url, binding, webhook):
 
     asked = (await send(say("ask"))).task
     seen["asked"] = [state(asked.status), text_of(asked.status.message.parts)]
-    hook = await client.create_task_push_notification_config(a2a.TaskPushNotificationConfig(task_id=asked.id, url=webhook))
-    found = await client.get_task_push_notification_config(a2a.GetTaskPushNotificationConfigRequest(task_id=asked.id, id=hook.id))
+    hook = a2a.TaskPushNotificationConfig(task_id=asked.id, url=webhook)
+    ids = {"task_id": asked.id, "id": (await client.create_task_push_notification_config(hook)).id}
+    found = await client.get_task_push_notification_config(a2a.GetTaskPushNotificationConfigRequest(**ids))
     seen["webhook"] = found.url == webhook
     await send(say("Europe", asked.id))
     done = await client.get_task(a2a.GetTaskRequest(id=asked.id))
@@ -69,9 +70,9 @@ async def main(url, binding, webhook):
     seen["history"] = [text_of(message.parts) for message in done.history]
     listed = await client.list_tasks(a2a.ListTasksRequest(context_id=asked.context_id))
     seen["listed"] = [task.id for task in listed.tasks] == [asked.id]
-    await client.delete_task_push_notification_config(a2a.DeleteTaskPushNotificationConfigRequest(task_id=asked.id, id=hook.id))
-    left = await client.list_task_push_notification_configs(a2a.ListTaskPushNotificationConfigsRequest(task_id=asked.id))
-    seen["deleted"] = not left.configs
+    await client.delete_task_push_notification_config(a2a.DeleteTaskPushNotificationConfigRequest(**ids))
+    listing = a2a.ListTaskPushNotificationConfigsRequest(task_id=asked.id)
+    seen["deleted"] = not (await client.list_task_push_notification_configs(listing)).configs
 
     held = (await send(say("hold", return_immediately=True))).task
     subscription = streaming.subscribe(a2a.SubscribeToTaskRequest(id=held.id))

@@ -8,6 +8,7 @@ import sys
 
 import grpc
 import httpx
+from a2a import helpers
 from a2a.server import routes
 from a2a.server.agent_execution import AgentExecutor, RequestContext
 from a2a.server.events import EventQueue
@@ -22,8 +23,6 @@ from a2a.types import AgentCard, Part, TaskState, a2a_pb2_grpc
 from scenarios import DATA, FILE_BYTES, STATS, play
 from serving import PORT, serve
 from starlette.applications import Starlette
-
-from a2a import helpers
 
 
 class Task(TaskUpdater):

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import grpc
+from a2a import helpers
 from a2a.server import routes
 from a2a.server.agent_execution import RequestContext
 from a2a.server.events import EventQueue
@@ -25,8 +26,6 @@ from serving import PORT, serve
 from starlette.applications import Starlette
 from starlette.middleware import Middleware
 from starlette.responses import PlainTextResponse
-
-from a2a import helpers
 
 AUTHORIZATION = "Bearer right-token"
 
