@@ -32,6 +32,8 @@ class Program:
 PROGRAMS = {
     "valkey": Program(("valkey-server", "redis-server"), conda="valkey-server", debian="redis-server"),
     "nginx": Program(("nginx", "/usr/sbin/nginx"), conda=None, debian="nginx-light"),
+    "chromium": Program(("chromium", "chromium-browser", "google-chrome"), conda=None, debian="chromium"),
+    "grpcurl": Program(("grpcurl",), conda="grpcurl", debian=None),
     "shellcheck": Program(("shellcheck",), conda="shellcheck", debian="shellcheck"),
     # conda-forge's buildah lacks the network helper that it needs to start.
     "buildah": Program(("buildah",), conda=None, debian="buildah"),
@@ -46,7 +48,7 @@ PROGRAMS = {
     "prometheus": Program(("prometheus",), conda=None, debian="prometheus", unpack=True),
     "promtool": Program(("promtool",), conda=None, debian="prometheus", unpack=True),
 }
-FOR_TESTS = ["py-0.2", "py-0.3", "py-1.0", "py-tools", "node", "valkey"]
+FOR_TESTS = ["py-0.2", "py-0.3", "py-1.0", "py-tools", "node", "node-browser", "chromium", "grpcurl", "valkey"]
 FOR_DEPLOY_TESTS = ["compose", "etcd", "helm", "kube-apiserver", "kubectl", "kustomize", "prometheus", "promtool"]
 
 PINS = Path(__file__).resolve().parent / "pins"

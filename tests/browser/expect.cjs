@@ -1,0 +1,43 @@
+// Assertions that wait for the page.
+
+const assert = require("node:assert/strict");
+const { readFile } = require("node:fs/promises");
+const { setTimeout: sleep } = require("node:timers/promises");
+
+/** It only turns a hang into a failure, and does so before the test that runs the scenario gives up. */
+const PATIENCE_MS = 100_000;
+
+/** Runs `check` until it does not throw. */
+async function eventually(check) {
+  const deadline = Date.now() + PATIENCE_MS;
+  for (;;) {
+    try {
+      return await check();
+    } catch (error) {
+      if (Date.now() > deadline) throw error;
+      await sleep(100);
+    }
+  }
+}
+
+/** The visible text of each match, on one line. */
+async function texts(locator) {
+  return (await locator.allInnerTexts()).map((text) => text.replace(/\s+/g, " ").trim());
+}
+
+/** Waits until the matches show these texts. Each is a whole string, or a pattern. */
+function shows(locator, ...expected) {
+  return eventually(async () => {
+    const seen = await texts(locator);
+    const matched = seen.map((text, index) => (expected[index]?.test?.(text) ? expected[index] : text));
+    assert.deepEqual(matched, expected);
+  });
+}
+
+/** Clicks a button, and gives the name and bytes of the file that it saves. */
+async function download(button) {
+  const [saved] = await Promise.all([button.page().waitForEvent("download"), button.click()]);
+  return { name: saved.suggestedFilename(), bytes: await readFile(await saved.path()) };
+}
+
+module.exports = { PATIENCE_MS, download, eventually, shows, texts };
