@@ -1,6 +1,7 @@
 //! The doors. Each one only translates between its protocol and the engine.
 
 mod a2a;
+mod console;
 mod grpc;
 mod http;
 mod listener;
@@ -63,6 +64,7 @@ impl Server {
 
 fn http_routes(engine: &Engine, a2a: &Arc<a2a::Door>, grpc_address: SocketAddr) -> Router {
     let doors = Router::new()
+        .merge(console::routes())
         .merge(probes::routes(engine))
         .merge(http::routes(engine, grpc_address))
         .merge(a2a::routes(a2a, grpc_address.port()))

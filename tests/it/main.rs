@@ -7,6 +7,7 @@ mod bindings;
 mod cases;
 mod cli;
 mod config;
+mod console;
 mod conventions;
 mod credentials;
 mod discovery;

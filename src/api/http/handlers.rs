@@ -129,7 +129,8 @@ async fn tool_request(call: &mut Call) -> Result<CallToolRequest, Refusal> {
 
 pub(super) async fn gateway(call: Call) -> Reply {
     let config = call.engine.config();
-    let mut gateway = json!({"version": env!("CARGO_PKG_VERSION"), "grpcAddress": call.grpc_address});
+    let grpc_address = config.listen.public_grpc.clone().unwrap_or_else(|| call.grpc_address.to_string());
+    let mut gateway = json!({"version": env!("CARGO_PKG_VERSION"), "grpcAddress": grpc_address});
     if let Some(url) = &config.telemetry.trace_url {
         gateway["traceUrl"] = url.as_str().into();
     }

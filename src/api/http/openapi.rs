@@ -86,7 +86,7 @@ fn add_what_only_http_has(route: &Route, operation: &mut Value) {
         "GetGateway" => {
             let properties = json!({
                 "version": text("Baton's version."),
-                "grpcAddress": text("The address that the gRPC listener is bound to."),
+                "grpcAddress": text("`listen.public_grpc`, or else where the gRPC listener is bound."),
                 "traceUrl": text("A link to a trace, with `{trace_id}` in place of its id. Absent unless configured."),
             });
             operation["description"] = "Describes the gateway.".into();

@@ -7,6 +7,7 @@ mod server;
 use std::fs::{self, DirBuilder};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use console::style;
 use tokio::net::TcpListener;
@@ -24,6 +25,9 @@ use crate::delegation::Engine;
 use crate::proto::DelegateRequest;
 use crate::proto::delegation_service_client::DelegationServiceClient as Client;
 use crate::telemetry::Exporters;
+
+/// The pause between handoffs, in a demo that stays.
+const INTERVAL: Duration = Duration::from_secs(20);
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -71,21 +75,32 @@ pub(super) async fn run(args: Args) -> Result<Exit, Failure> {
     let show = async {
         let _done = done.drop_guard_ref();
         introduce(http, stays);
-        let request =
-            DelegateRequest { agent: scripts::ALL[0].name.into(), text: scripts::OPENING.into(), ..Default::default() };
-        let events = gateway.call(Client::stream_delegate, request).await?;
+        let events = gateway.call(Client::stream_delegate, opening()).await?;
         let interrupt = Interrupt::Cancels(stop.clone());
         let exit =
             follow::run(events, Source::Gateway(&gateway), String::new(), &Default::default(), interrupt).await?;
         if stays && exit == Exit::Success {
             invite(grpc, http);
-            stop.cancelled().await;
+            stop.run_until_cancelled(repeat(&gateway)).await;
         }
         Ok(exit)
     };
     let (ending, ()) = tokio::join!(show, server.run(done.cancelled()));
     exporters.flush().await;
     ending
+}
+
+fn opening() -> DelegateRequest {
+    DelegateRequest { agent: scripts::ALL[0].name.into(), text: scripts::OPENING.into(), ..Default::default() }
+}
+
+/// Whoever opens the console after the first handoff still finds agents at work.
+async fn repeat(gateway: &Gateway) {
+    loop {
+        tokio::time::sleep(INTERVAL).await;
+        // The console shows how it went.
+        let _ = gateway.call(Client::delegate, opening()).await;
+    }
 }
 
 fn introduce(http: SocketAddr, stays: bool) {
@@ -103,7 +118,8 @@ fn introduce(http: SocketAddr, stays: bool) {
 }
 
 fn invite(grpc: SocketAddr, http: SocketAddr) {
-    note(format_args!("\nThe gateway is still running. See this handoff in the console: {}", link(http)));
+    note("\nThe gateway is still running, and repeats this handoff about twice a minute.");
+    note(format_args!("Watch it in the console: {}", link(http)));
     note("Or try these in another terminal:\n");
     if grpc != ListenConfig::default().grpc {
         note(format_args!("  export BATON_GATEWAY={grpc}"));

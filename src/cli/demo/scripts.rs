@@ -135,8 +135,8 @@ async fn deploys(scene: &Scene) -> Ending {
 
 async fn postmortem(scene: &Scene) -> Ending {
     scene.think("Nobody is waiting for this, so there is time to get the order of events right.").await;
-    scene.tool("build_timeline", json!({ "from": "09:00", "to": "09:30" }), 2200, Ok(json!({ "events": 14 }))).await;
-    scene.tool("save_draft", json!({ "title": "Checkout slowdown" }), 1200, Ok(json!({ "id": "PM-231" }))).await;
+    scene.tool("build_timeline", json!({ "from": "09:00", "to": "09:30" }), 3500, Ok(json!({ "events": 14 }))).await;
+    scene.tool("save_draft", json!({ "title": "Checkout slowdown" }), 2000, Ok(json!({ "id": "PM-231" }))).await;
     scene.answer("Draft **PM-231** is ready, with a timeline and three follow-ups.").await;
     Ok(None)
 }
