@@ -9,7 +9,7 @@ use super::object::Object;
 use super::output::Output;
 use super::seen::{Tally, print};
 use super::text::{Chunk, Delivery, show};
-use super::{Timeline, clip, usage};
+use super::{Need, Timeline, clip, usage};
 use crate::proto::{Artifact, Channel, Message, Part, Role, State, Update};
 
 /// Where a message stands, which decides what its text is.
@@ -40,7 +40,7 @@ impl Timeline {
             Update::Artifact(update) => {
                 if let Some(artifact) = &update.artifact {
                     let chunk = if update.append { Chunk::Append } else { Chunk::Replace };
-                    if !update.append && artifact.parts.iter().any(|part| part.as_text() != Some("")) {
+                    if home == MAIN && !update.append && artifact.parts.iter().any(|part| part.as_text() != Some("")) {
                         self.earlier.forget_artifact(&artifact.artifact_id);
                     }
                     self.read_parts(home, artifact, &artifact.parts, (chunk, update.last_chunk), None, out);
@@ -172,10 +172,13 @@ impl Timeline {
         if words.is_empty() {
             return;
         }
+        let awaits_answer = lane == MAIN && self.need() == Need::Fetch;
         self.lanes.write(lane, out, |text, shown| match setting {
             Setting::Working => text.report(message_id, words, shown),
             Setting::Bare => text.tell(message_id, words, shown),
             Setting::Closing(State::Completed) => text.conclude(words, shown),
+            // The task has completed, so any status text that is kept could stand in for its answer.
+            Setting::Closing(_) if awaits_answer => show(words, Channel::Status, shown),
             Setting::Closing(_) => text.explain(words, shown),
         });
     }

@@ -155,3 +155,22 @@ fn a_history_longer_than_what_is_remembered_repeats_nothing() {
     }
     assert_eq!(events[1].activities.len(), 1);
 }
+
+#[test]
+fn a_lanes_artifact_does_not_bring_back_an_earlier_turns_with_the_same_id() {
+    let [mut play, _] = follow_ups();
+    play.send([more("New."), in_lane("u1", chunk("Deep.")), snapshot(task(Completed).holding("a", &["Old.", "New."]))]);
+    play.answers_once("New.");
+}
+
+#[test]
+fn a_failure_or_question_that_follows_an_empty_completion_is_not_its_answer() {
+    for state in [Failed, InputRequired] {
+        let fetched = Input::Fetched(Some(Box::new(task(state).saying(said("m", [text("Why.")])))));
+        for late in [fetched, Input::Update(saying(state, "Why."))] {
+            let mut play = play([status(Completed)]);
+            play.step(late).step(Input::Fetched(None));
+            assert_eq!((play.outcome().state(), &*play.outcome().text, &*play.shown("")), (Completed, "", "Why."));
+        }
+    }
+}
