@@ -60,6 +60,8 @@ pub mod cli;
 mod config;
 mod delegation;
 mod error;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod journal;
 pub mod proto;
 mod sse;

@@ -1,5 +1,7 @@
 //! Server-sent events: bytes to events and back, with no I/O.
 
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod parser;
 mod writer;
 

@@ -15,8 +15,8 @@ mod replay;
 mod seen;
 mod signals;
 mod snapshot;
-#[cfg(test)]
-mod tests;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod tests;
 mod text;
 mod update;
 mod usage;
@@ -53,7 +53,7 @@ pub(crate) struct Turn<'a> {
 
 /// Something that happened to a delegation.
 #[derive(Debug)]
-#[cfg_attr(test, derive(Clone))]
+#[cfg_attr(any(test, fuzzing), derive(Clone))]
 #[allow(clippy::large_enum_variant, reason = "nearly every input is an update")]
 pub(crate) enum Input {
     Handoff(Handoff),

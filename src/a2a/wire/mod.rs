@@ -6,6 +6,8 @@
 mod decode;
 mod depth;
 mod encode;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod lenient;
 #[cfg(test)]
 mod tests;

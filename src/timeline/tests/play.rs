@@ -15,6 +15,8 @@ pub(super) struct Play {
     pub(super) conventions: Arc<Conventions>,
     pub(super) limits: Limits,
     pub(super) events: Vec<Event>,
+    /// At about how many of its steps the story is replayed.
+    pub(super) replays: usize,
     timeline: Option<Timeline>,
     /// Each input, and how many events there were after it.
     steps: Vec<(Input, usize)>,
@@ -30,7 +32,16 @@ pub(super) fn play(updates: impl IntoIterator<Item = Update>) -> Play {
 impl Play {
     pub(super) fn new() -> Play {
         let (request, conventions, limits) = (asked("q", "the question"), Arc::default(), Limits::default());
-        Play { id: "d1", request, conventions, limits, events: Vec::new(), timeline: None, steps: Vec::new() }
+        Play {
+            id: "d1",
+            request,
+            conventions,
+            limits,
+            events: Vec::new(),
+            replays: 50,
+            timeline: None,
+            steps: Vec::new(),
+        }
     }
 
     pub(super) fn follow_up() -> Play {
@@ -161,7 +172,7 @@ impl Drop for Play {
             assert!(self.events.iter().find(|event| event.lane_id == lane.id).is_some_and(|first| is_report(&first)));
             assert!(timeline.need() != Need::Nothing || lane.state().is_settled());
         }
-        let stride = self.steps.len() / 50 + 1;
+        let stride = self.steps.len() / self.replays + 1;
         (0..=self.steps.len()).step_by(stride).for_each(|count| self.check_replay_after(count));
     }
 }
