@@ -69,6 +69,7 @@ fn codec(field: &FieldDescriptorProto, holds_json: bool) -> Option<String> {
     Some(match (field.r#type(), field.type_name()) {
         (Type::String, _) if holds_json && field.label() != Label::Repeated => "embedded".into(),
         (Type::Bytes, _) => "bytes".into(),
+        (Type::Int32, _) => "i32".into(),
         (Type::Uint64, _) => "u64".into(),
         (Type::Enum, _) => format!("enum::<{}, _>", type_name(field)),
         (_, ".google.protobuf.Timestamp" | ".google.protobuf.Duration") => "time".into(),

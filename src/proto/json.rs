@@ -65,12 +65,27 @@ enum NumberOrText<N> {
     Text(String),
 }
 
-pub(crate) fn read_u64<'de, D: Deserializer<'de>>(input: D) -> Result<u64, D::Error> {
+fn whole_number<'de, N: Deserialize<'de> + FromStr, D: Deserializer<'de>>(input: D) -> Result<Option<N>, D::Error> {
     match Option::deserialize(input)? {
-        None => Ok(0),
-        Some(NumberOrText::Number(number)) => Ok(number),
-        Some(NumberOrText::Text(text)) => text.parse().map_err(|_| D::Error::custom("expected a whole number")),
+        None => Ok(None),
+        Some(NumberOrText::Number(number)) => Ok(Some(number)),
+        Some(NumberOrText::Text(text)) => {
+            text.parse().map(Some).map_err(|_| D::Error::custom("expected a whole number"))
+        }
     }
+}
+
+pub(crate) fn read_u64<'de, D: Deserializer<'de>>(input: D) -> Result<u64, D::Error> {
+    Ok(whole_number(input)?.unwrap_or_default())
+}
+
+/// `T` is `i32`, or `Option<i32>` for an optional field.
+pub(crate) fn read_i32<'de, T: From<i32> + Default, D: Deserializer<'de>>(input: D) -> Result<T, D::Error> {
+    Ok(whole_number::<i32, D>(input)?.map(T::from).unwrap_or_default())
+}
+
+pub(crate) fn write_i32<S: Serializer>(number: &impl Serialize, out: S) -> Result<S::Ok, S::Error> {
+    number.serialize(out)
 }
 
 pub(crate) fn write_enum<E: TryFrom<i32> + Serialize, S: Serializer>(number: &i32, out: S) -> Result<S::Ok, S::Error> {
@@ -153,6 +168,13 @@ mod tests {
             serde_json::to_string(&request).unwrap(),
             r#"{"parts":[{"mediaType":"a/b","raw":"/w=="}],"contextId":"c","taskId":"t","metadata":{"n":1.0},"timeout":"1.500s"}"#
         );
+    }
+
+    #[test]
+    fn a_whole_number_may_be_written_as_a_string() {
+        let length = |json| serde_json::from_str::<DelegateRequest>(&format!(r#"{{"historyLength":{json}}}"#));
+        assert_eq!(["3", r#""0""#, "null"].map(|json| length(json).unwrap().history_length), [Some(3), Some(0), None]);
+        assert!(length("1.5").is_err());
     }
 
     #[test]

@@ -1,7 +1,6 @@
 //! Writes a stream as server-sent events.
 
 use std::convert::Infallible;
-use std::io::Write;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -19,6 +18,7 @@ use super::error::Refusal;
 use crate::error::{Error, Reason, Result};
 use crate::proto::stream_call_tool_response::Kind;
 use crate::proto::{Event, StreamCallToolResponse};
+use crate::sse;
 
 /// A stream that has been silent for one whole period gets a comment, so no silence lasts as long as two.
 const KEEP_ALIVE: Duration = Duration::from_secs(5);
@@ -53,7 +53,7 @@ where
     M: Sequenced,
 {
     let headers = [
-        (CONTENT_TYPE, "text/event-stream"),
+        (CONTENT_TYPE, sse::MEDIA_TYPE),
         (CACHE_CONTROL, "no-store, no-transform"),
         (HeaderName::from_static("x-accel-buffering"), "no"),
     ];
@@ -115,29 +115,15 @@ impl<S: Stream<Item = Result<M>> + Unpin, M: Sequenced> Stream for Writes<S> {
 }
 
 fn write_message(out: &mut Vec<u8>, message: &impl Sequenced) -> Result<()> {
-    let start = out.len();
     out.reserve(512);
-    write_id(out, message.sequence());
-    out.extend_from_slice(b"data: ");
-    if let Err(error) = serde_json::to_writer(&mut *out, message) {
-        out.truncate(start);
-        return Err(Error::new(Reason::Internal, format!("an event could not be written as JSON: {error}")));
-    }
-    out.extend_from_slice(b"\n\n");
-    Ok(())
+    sse::write_json(out, message.sequence(), "", message)
+        .map_err(|error| Error::new(Reason::Internal, format!("an event could not be written as JSON: {error}")))
 }
 
 /// An `EventSource` that got nothing but the error needs an id too, or it would come back for the same error for ever.
 fn write_error(out: &mut Vec<u8>, error: Error, id: Option<u64>) {
-    write_id(out, id);
-    out.extend_from_slice(format!("event: error\ndata: {}\n\n", Refusal::from(error).body()).as_bytes());
-}
-
-fn write_id(out: &mut Vec<u8>, id: Option<u64>) {
-    if let Some(id) = id {
-        // Writing to a vector cannot fail.
-        let _ = writeln!(out, "id: {id}");
-    }
+    // Writing a `Value` to a vector cannot fail.
+    let _ = sse::write_json(out, id, "error", &Refusal::from(error).body());
 }
 
 #[cfg(test)]

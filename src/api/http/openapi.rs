@@ -67,11 +67,14 @@ fn add_what_only_http_has(route: &Route, operation: &mut Value) {
     let mut add = |parameter| operation["parameters"].as_array_mut().map(|all| all.push(parameter));
     match route.operation {
         "WatchDelegation" => {
-            add(parameter("header", "Last-Event-ID", text("Takes the place of `afterSequence`.")));
+            let mut id = text("Takes the place of `afterSequence`.");
+            id["pattern"] = "^[0-9]*$".into();
+            add(parameter("header", "Last-Event-ID", id));
             operation["responses"]["204"] = json!({"description": "It has ended, and you have seen every event."});
         }
         "ListTools" => {
-            let description = "Return every tool as a definition for this API, in place of one page of `Tool`.";
+            let description =
+                "Return every tool as a definition for this API, not a page of `Tool`. It takes no other parameter.";
             add(parameter(
                 "query",
                 "format",

@@ -70,7 +70,7 @@ impl Call {
         // Serde would also read an array, as the fields in order.
         match bytes.trim_ascii_start().first() {
             None => Ok(T::default()),
-            Some(b'{') => Ok(serde_json::from_slice(&bytes).map_err(|error| invalid(error.to_string()))?),
+            Some(b'{') => Ok(serde_json::from_slice(&bytes).map_err(|error| invalid(locate::<T>(&bytes, &error)))?),
             Some(_) => Err(invalid(r#"expected a JSON object, such as {"text":"hi"}"#.into()).into()),
         }
     }
@@ -83,6 +83,14 @@ impl Call {
         }
         field.clone_from(&self.name);
         Ok(())
+    }
+}
+
+/// The error, after the field that it is in. Tracking fields costs time, so only a refused body is read with it.
+fn locate<T: DeserializeOwned>(json: &[u8], error: &serde_json::Error) -> String {
+    match serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_slice(json)) {
+        Err(located) if error.is_data() => located.to_string(),
+        _ => error.to_string(),
     }
 }
 
@@ -111,7 +119,8 @@ pub(in crate::api) async fn read_json(headers: &HeaderMap, body: Body, limits: &
         let message = format!("the body is nested more than {} deep (limits.json_depth)", limits.json_depth);
         return Err(Error::new(Reason::InvalidRequest, message).into());
     }
-    Ok(bytes)
+    // Windows tools begin a file of UTF-8 with a byte order mark.
+    Ok(bytes.slice_ref(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes)))
 }
 
 fn declares_json(headers: &HeaderMap) -> bool {

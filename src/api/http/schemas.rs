@@ -102,7 +102,9 @@ fn value_schema(field: &FieldDescriptorProto, comment: &str) -> Value {
         (_, ".google.protobuf.Timestamp") => json!({"type": "string", "format": "date-time"}),
         (_, ".google.protobuf.Duration") => json!({"type": "string", "pattern": r"^[0-9]+(\.[0-9]{1,9})?s$"}),
         (Type::Message | Type::Enum, name) => reference(short(name)),
-        _ => json!({"type": "integer"}),
+        (Type::Uint32, _) => json!({"type": "integer", "minimum": 0, "maximum": u32::MAX}),
+        // The signed numbers are sizes and codes.
+        _ => json!({"type": "integer", "format": "int32", "minimum": 0, "maximum": i32::MAX}),
     }
 }
 
