@@ -53,7 +53,7 @@ pub(super) fn traceparent(context: &SpanContext) -> String {
     format!("00-{}-{}-0{}", context.trace_id(), context.span_id(), u8::from(context.is_sampled()))
 }
 
-pub(super) fn inject(context: &SpanContext, headers: &mut HeaderMap) {
+pub(crate) fn inject(context: &SpanContext, headers: &mut HeaderMap) {
     for (name, value) in [("traceparent", traceparent(context)), ("tracestate", context.trace_state().header())] {
         match HeaderValue::try_from(value) {
             Ok(value) if !value.is_empty() => headers.insert(name, value),

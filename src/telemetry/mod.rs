@@ -17,7 +17,7 @@ mod spans;
 use opentelemetry::trace::SpanContext;
 
 #[allow(unused_imports)]
-pub(crate) use self::context::{context_in, current_context, parse_traceparent};
+pub(crate) use self::context::{context_in, current_context, inject, parse_traceparent};
 #[cfg(feature = "server")]
 #[allow(unused_imports)]
 pub(crate) use self::exporters::Exporters;

@@ -1,5 +1,6 @@
 //! From what a model wrote to the message that an agent gets.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use serde_json::Value;
@@ -45,17 +46,19 @@ pub(super) struct Message {
 pub(super) struct Arguments<'a> {
     tool_name: &'a str,
     /// What is sent, so that no number is rounded.
-    json: &'a str,
+    json: Cow<'a, str>,
     pub(super) value: Value,
 }
 
 impl<'a> Arguments<'a> {
     pub(super) fn parse(tool_name: &'a str, json: &'a str, depth: usize) -> Result<Self> {
         let json = if matches!(json.trim(), "" | "null") { "{}" } else { json.trim() };
+        let quoted = json.starts_with('"').then(|| serde_json::from_str::<String>(json).ok()).flatten();
+        let json = quoted.filter(|text| holds_object(text)).map_or(json.into(), Cow::<str>::Owned);
         if nests_deeper(json.as_bytes(), depth) {
             return Err(invalid(tool_name, format_args!("they are nested more than {depth} deep")));
         }
-        let value = serde_json::from_str(json)
+        let value = serde_json::from_str(&json)
             .map_err(|error| invalid(tool_name, format_args!("they are not JSON ({error}); pass one JSON object")))?;
         Ok(Arguments { tool_name, json, value })
     }
@@ -104,9 +107,11 @@ impl<'a> Arguments<'a> {
 
     /// Removes `keys`, and returns the JSON of what is left.
     fn without(&mut self, keys: &[&str]) -> String {
-        let Some(object) = self.value.as_object_mut().filter(|_| !keys.is_empty()) else { return self.json.into() };
+        let Some(object) = self.value.as_object_mut().filter(|_| !keys.is_empty()) else {
+            return self.json.to_string();
+        };
         object.retain(|key, _| !keys.contains(&key.as_str()));
-        let mut members = members(self.json);
+        let mut members = members(&self.json);
         members.retain(|key, _| object.contains_key(key));
         serde_json::to_string(&members).unwrap_or_default()
     }
@@ -128,6 +133,11 @@ impl<'a> Arguments<'a> {
             other => other.as_str(),
         }
     }
+}
+
+/// OpenAI's APIs give a call's arguments as a string of JSON, and callers pass that on as it is.
+pub(super) fn holds_object(text: &str) -> bool {
+    text.trim_start().starts_with('{') && serde_json::from_str::<&RawValue>(text).is_ok()
 }
 
 pub(super) fn check(tool_name: &str, schema: &Schema, arguments: &Value) -> Result<()> {
@@ -188,6 +198,13 @@ mod tests {
         for json in [r#"{"query":"hi"}"#, r#""hi""#] {
             assert_eq!(send(&ToolConfig::default(), json).unwrap(), text("hi"));
         }
+    }
+
+    #[test]
+    fn a_string_that_holds_an_object_is_that_object() {
+        let quoted = |text: &str| json!(text).to_string();
+        assert_eq!(send(&closed(MessageFormat::Auto), &quoted(r#"{"city":"Oslo"}"#)).unwrap(), text("Oslo"));
+        assert_eq!(send(&ToolConfig::default(), &quoted("{city} is Oslo")).unwrap(), text("{city} is Oslo"));
     }
 
     #[test]

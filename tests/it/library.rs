@@ -142,6 +142,25 @@ async fn an_adapter_gets_the_whole_call_and_can_wrap_the_default() {
     assert_eq!((refusal.reason(), agent.messages()), (Reason::InvalidArguments, 1));
 }
 
+struct TraceMirror;
+
+impl SubAgentAdapter for TraceMirror {
+    async fn call(&self, request: SubAgentRequest) -> Result<Value, Error> {
+        Ok(json!(request.headers["traceparent"].to_str().unwrap()))
+    }
+}
+
+#[tokio::test]
+async fn an_adapter_gets_the_context_of_the_current_span() {
+    use opentelemetry::trace::{SpanContext, TraceContextExt, TraceFlags, TraceId, TraceState};
+
+    let trace = TraceId::from_hex(TRACE_ID).unwrap();
+    let span = SpanContext::new(trace, 7_u64.into(), TraceFlags::SAMPLED, true, TraceState::NONE);
+    let registry = registry(tool("queue://plans").adapter(TraceMirror));
+    let _inside = opentelemetry::Context::new().with_remote_span_context(span).attach();
+    assert_eq!(registry.call(saying("hi")).await.unwrap().text(), format!("00-{TRACE_ID}-0000000000000007-01"));
+}
+
 #[tokio::test]
 async fn long_work_runs_in_process_once_its_tools_are_registered() {
     let mut registry = registry(tool(&Peer::shared(Sdk::Python1).await.url()));

@@ -10,6 +10,7 @@ use crate::delegation::{Engine, Origin};
 use crate::error::{Error, Reason, Result};
 use crate::proto::stream_call_tool_response::Kind;
 use crate::proto::{CallToolRequest, CallToolResponse, Event, Outcome, Parent};
+use crate::tools::arguments::holds_object;
 use crate::tools::{self, Relay};
 
 /// A model's call of a tool, for [`ToolRegistry::call`](super::ToolRegistry::call).
@@ -33,8 +34,10 @@ pub struct ToolCall {
 }
 
 impl ToolCall {
-    /// A call of the tool with this name.
+    /// A call of the tool with this name. A string that holds a JSON object, as OpenAI's APIs give it, is that object.
     pub fn new(name: impl Into<String>, arguments: Value) -> Self {
+        let quoted = arguments.as_str().filter(|text| holds_object(text));
+        let arguments = quoted.and_then(|json| serde_json::from_str(json).ok()).unwrap_or(arguments);
         let (context, headers) = Default::default();
         ToolCall { name: name.into(), arguments, context, headers, events: None }
     }

@@ -14,6 +14,7 @@ use crate::config::{Config, LONG_WORK_TOOLS};
 use crate::delegation::{Caller, Engine};
 use crate::error::Result;
 use crate::proto::{State, Tool};
+use crate::telemetry;
 use crate::tools::arguments::{self, Arguments};
 use crate::tools::{catalog, long_work};
 
@@ -33,7 +34,7 @@ use crate::tools::{catalog, long_work};
 ///     Ok::<_, Error>(arguments["word"].clone())
 /// })?)?;
 ///
-/// let calls = [ToolCall::new("echo", json!({"word": "hi"})), ToolCall::new("echo", json!({}))];
+/// let calls = [ToolCall::new("echo", json!(r#"{"word": "hi"}"#)), ToolCall::new("echo", json!({}))];
 /// let outputs = registry.call_all(calls).await;
 /// assert_eq!(outputs[0].as_ref().unwrap().text(), "hi");
 /// assert!(outputs[1].as_ref().unwrap_err().to_string().contains("missing properties 'word'"));
@@ -156,6 +157,9 @@ impl ToolRegistry {
         let json = call.arguments.to_string();
         Arguments::parse(&spec.name, &json, self.config.limits.json_depth)?.into_message(&spec.config, "")?;
         let mut headers = crate::tools::headers(&spec.config)?;
+        if let Some(context) = telemetry::current_context().filter(|_| !call.headers.contains_key("traceparent")) {
+            telemetry::inject(&context, &mut call.headers);
+        }
         headers.extend(call.headers.clone());
         Ok(SubAgentRequest {
             mode: spec.config.mode,
