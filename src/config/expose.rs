@@ -8,6 +8,7 @@ use serde::{Deserialize, Deserializer};
 use url::{Host, Url};
 
 use super::check::{Checked, Key};
+use super::values::switch;
 use super::{Config, Secret};
 use crate::proto::Skill;
 
@@ -51,7 +52,7 @@ impl<'de> Visitor<'de> for FlagOrOptions {
 
     /// What `${VAR}` expands to is text.
     fn visit_str<E: Error>(self, text: &str) -> Result<Self::Value, E> {
-        let exposed = text.parse().map_err(|_| E::invalid_type(Unexpected::Other("text"), &self))?;
+        let exposed = switch(text).ok_or_else(|| E::invalid_type(Unexpected::Other("text"), &self))?;
         self.visit_bool(exposed)
     }
 

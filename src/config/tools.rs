@@ -151,8 +151,10 @@ impl Config {
         for (name, tool) in &self.tools {
             let key = top.at("tools").at(name);
             tool.check(name, &key)?;
-            let agent =
-                self.agents.get(&tool.agent).ok_or_else(|| key.at("agent").problem("must name one of `agents`"))?;
+            let agent = self.agents.get(&tool.agent).ok_or_else(|| {
+                let names: Vec<_> = self.agents.keys().map(String::as_str).take(20).collect();
+                key.at("agent").problem(format!("must name one of `agents`, exactly: [{}]", names.join(", ")))
+            })?;
             for (header, value) in &tool.headers {
                 let clashes =
                     agent.headers.iter().any(|(other, its)| other.eq_ignore_ascii_case(header) && its != value);

@@ -135,6 +135,15 @@ impl fmt::Debug for Secret {
     }
 }
 
+/// A setting that is on or off, in any of YAML's spellings.
+pub(super) fn switch(text: &str) -> Option<bool> {
+    match text.to_ascii_lowercase().as_str() {
+        "true" | "yes" | "on" => Some(true),
+        "false" | "no" | "off" => Some(false),
+        _ => None,
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

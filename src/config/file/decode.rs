@@ -7,6 +7,7 @@ use serde::de::{self, DeserializeSeed, Deserializer, Error as _, Expected, Unexp
 
 use super::tree::{Node, Value};
 use crate::config::check::{Key, Problem};
+use crate::config::values::switch;
 
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
@@ -101,6 +102,7 @@ fn plainly(expected: &dyn Expected) -> String {
         "a sequence" => "a list, such as [a, b]",
         "a map" => "a section of `key: value` lines",
         "a string" => "a single value",
+        "path string" => "a path",
         "u8" => "a whole number from 0 to 255",
         "u16" => "a whole number from 0 to 65535",
         "u32" => "a whole number from 0 to 4294967295",
@@ -132,10 +134,11 @@ fn finite(text: &str) -> Option<f64> {
     text.parse().ok().filter(|number: &f64| number.is_finite())
 }
 
-fn switch(text: &str) -> Option<bool> {
-    match text.to_ascii_lowercase().as_str() {
-        "true" | "yes" | "on" => Some(true),
-        "false" | "no" | "off" => Some(false),
+/// Where a value may have any type, as in a schema, `no` and `on` stay words.
+fn boolean(text: &str) -> Option<bool> {
+    match text {
+        "true" | "True" | "TRUE" => Some(true),
+        "false" | "False" | "FALSE" => Some(false),
         _ => None,
     }
 }
@@ -165,8 +168,8 @@ impl<'de> Deserializer<'de> for &Node {
             Value::List(items) => visitor.visit_seq(Items(items.iter().enumerate())),
             Value::Map(entries) => visitor.visit_map(Entries::new(entries, &[])),
             Value::Scalar { text, quoted: true } => visitor.visit_str(text),
-            Value::Scalar { text, quoted: false } => match (text.parse(), text.parse(), text.parse(), finite(text)) {
-                (Ok(switch), ..) => visitor.visit_bool(switch),
+            Value::Scalar { text, quoted: false } => match (boolean(text), text.parse(), text.parse(), finite(text)) {
+                (Some(switch), ..) => visitor.visit_bool(switch),
                 (_, Ok(number), ..) => visitor.visit_u64(number),
                 (_, _, Ok(number), _) => visitor.visit_i64(number),
                 (.., Some(number)) => visitor.visit_f64(number),
@@ -177,6 +180,10 @@ impl<'de> Deserializer<'de> for &Node {
 
     fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Mismatch> {
         let text = self.text(&visitor)?;
+        // Taken as written, it would make a folder named `~`.
+        if text.starts_with("~/") && plainly(&visitor) == "a path" {
+            return Err(Mismatch::custom("only a shell knows `~`; write ${HOME} instead"));
+        }
         visitor.visit_str(text)
     }
 

@@ -41,6 +41,25 @@ fn encodings_and_line_ends_change_nothing() {
 }
 
 #[test]
+fn a_switch_is_read_in_any_spelling_and_a_schemas_words_stay_words() {
+    for (spelling, is_on) in [("True", true), ("yes", true), ("'ON'", true), ("FALSE", false), ("no", false)] {
+        let config =
+            loaded(format!("{ONE}    expose: {spelling}\ntools: {{ t: {{ agent: a, emit_handoff: {spelling} }} }}"));
+        let config = config.unwrap();
+        assert_eq!((config.agents["a"].expose.is_some(), config.tools["t"].emit_handoff), (is_on, is_on));
+    }
+    let schema = "{ additionalProperties: False, properties: { country: { enum: [NO, SE] } } }";
+    let config = loaded(format!("{ONE}tools: {{ t: {{ agent: a, input_schema: {schema} }} }}")).unwrap();
+    let schema = config.tools["t"].input_schema.as_ref().unwrap().json();
+    assert!(schema["additionalProperties"] == false && schema["properties"]["country"]["enum"][0] == "NO");
+}
+
+#[test]
+fn a_file_pasted_with_its_markdown_fence_is_told_so() {
+    assert!(refused(format!("```yaml\n{ONE}```\n")).ends_with("remove the Markdown fence"));
+}
+
+#[test]
 fn errors_name_file_line_and_key() {
     let cases = [
         ("    timeuot: 5s", "4: agents.a.timeuot: unknown key; did you mean `timeout`?"),
@@ -59,6 +78,8 @@ fn errors_name_file_line_and_key() {
         ("limits:\n  lanes: 0", "5: limits.lanes: must be more than zero"),
         ("limits:\n  lanes: -1", "5: limits.lanes: expected a whole number"),
         ("listen:\n  grpc: 7410", "5: listen.grpc: expected an IP address and a port"),
+        ("journal:\n  state_dir: ~/baton", "5: journal.state_dir: only a shell knows `~`"),
+        ("tools:\n  t: { agent: A }", "5: tools.t.agent: must name one of `agents`, exactly: [a]"),
         ("zebra: 1", "4: zebra: unknown key; the keys here are agents, "),
         ("---\nlimits: {}", "5: a second YAML document"),
         ("  b:\n    url:\u{a0}http://b\n    timeout: 1s", "5: not valid YAML: replace the no-break space"),

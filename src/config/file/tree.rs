@@ -180,8 +180,11 @@ impl Reader<'_> {
         if let Some((line, _)) = near.find(|(_, source)| source.contains('\u{a0}')) {
             return at_line(line, "not valid YAML: replace the no-break space (U+00A0) with a plain one");
         }
-        let has_variable = rest.next().is_some_and(|(_, source)| source.contains("${"));
-        let hint = if has_variable { "; inside { } or [ ], put \"${VAR}\" in quotes" } else { "" };
+        let hint = match rest.next().map_or("", |(_, source)| source) {
+            source if source.trim_start().starts_with("```") => "; remove the Markdown fence",
+            source if source.contains("${") => "; inside { } or [ ], put \"${VAR}\" in quotes",
+            _ => "",
+        };
         at_line(line, format!("not valid YAML: {cause}{hint}"))
     }
 }
