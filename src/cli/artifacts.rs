@@ -11,6 +11,8 @@ use crate::proto::{Artifact, Part, part::Content};
 /// Leaves room for a number within the 255 bytes that file systems allow.
 const NAME_LIMIT: usize = 200;
 const NUMBER_LIMIT: usize = 10_000;
+/// How many bytes of structured data are shown beside its name.
+const DATA_SHOWN: usize = 400;
 
 pub(super) fn save(folder: &Path, artifacts: &[Artifact]) -> Result<(), Failure> {
     let write = |name: &str, bytes: &[u8]| {
@@ -50,7 +52,11 @@ pub(super) fn attachments(artifacts: &[Artifact]) -> impl Iterator<Item = String
         Content::Text(_) => None,
         Content::Url(url) => Some(one_line(url)),
         Content::Raw(_) => Some(format!("{} (keep it with --save DIR)", safe_name(&name(artifact, part, "")))),
-        Content::Data(_) => Some(format!("{} (keep it with --save DIR)", safe_name(&name(artifact, part, ".json")))),
+        Content::Data(json) => {
+            let (start, rest) = json.split_at(json.floor_char_boundary(DATA_SHOWN));
+            let cut = if rest.is_empty() { "" } else { "… (keep it with --save DIR)" };
+            Some(format!("{} {}{cut}", safe_name(&name(artifact, part, ".json")), one_line(start)))
+        }
     })
 }
 

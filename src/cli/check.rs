@@ -1,10 +1,12 @@
 //! `baton check`: reads a config, asks each agent who it is, and explains what it finds. It starts no work.
 
+use std::path::Path;
+
 use console::style;
 use futures_util::{StreamExt, stream};
 
 use super::exit::{Exit, Failure};
-use super::output::{one_line, say, say_json};
+use super::output::{note, one_line, say, say_json, shell_word};
 use super::settings::{self, Settings};
 use super::{agents, delegate};
 use crate::config::{AgentConfig, Config, JournalConfig, Secret};
@@ -34,6 +36,9 @@ pub(super) struct Args {
 
 pub(super) async fn run(args: Args) -> Result<Exit, Failure> {
     let (config, names) = chosen(&args)?;
+    if names.is_empty() {
+        note("warning: the config has no agents");
+    }
     if args.offline {
         let count = config.agents.len();
         say(format_args!("{} The config is valid, with {count} agent{}.", style("✓").green(), plural(count)))?;
@@ -43,13 +48,19 @@ pub(super) async fn run(args: Args) -> Result<Exit, Failure> {
     let public = config.listen.public_url.is_some();
     let engine = Engine::new(Config { journal: JournalConfig::default(), ..config })?;
     let mut agents = stream::iter(&names).map(|name| engine.examine(name)).buffered(AT_ONCE);
-    let mut unusable = 0;
+    let (mut unusable, mut unproven) = (0, 0);
     while let Some(agent) = agents.next().await.transpose()? {
         unusable += usize::from(agent.health() != Health::Ready);
+        unproven += usize::from(is_unproven(&agent));
         if args.json { say_json(&agent) } else { say(explain(&agent, public)) }?;
     }
     if !args.json {
-        say(format_args!("{} of {} agent{} can be used.", names.len() - unusable, names.len(), plural(names.len())))?;
+        let (count, usable) = (names.len(), names.len() - unusable - unproven);
+        let doubt = match unproven {
+            0 => String::new(),
+            _ => format!(" {unproven} answered with no card: only `baton delegate` can tell whether that is an agent."),
+        };
+        say(format_args!("{usable} of {count} agent{} can be used.{doubt}", plural(count)))?;
     }
     Ok(if unusable == 0 { Exit::Success } else { Exit::Failed })
 }
@@ -71,7 +82,15 @@ fn chosen(args: &Args) -> Result<(Config, Vec<String>), Failure> {
         Some(_) if !args.headers.is_empty() => {
             return Err(Failure::usage("--header goes with a URL; a named agent's headers are in the config"));
         }
-        Some(name) => vec![name.clone()],
+        Some(name) if config.agents.contains_key(name) => vec![name.clone()],
+        Some(name) if Path::new(name).is_file() => {
+            return Err(Failure::usage(format!("to check that file, pass --config {}", shell_word(name))));
+        }
+        Some(name) if !config.agents.is_empty() => {
+            let known = config.agents.keys().map(String::as_str).collect::<Vec<_>>().join(", ");
+            return Err(Failure::usage(format!("no agent is named {name:?}; known agents: {known}")));
+        }
+        Some(_) => return Err(Failure::usage("give an agent's URL, or its name with --config FILE")),
         None => config.agents.keys().cloned().collect(),
     };
     if config.agents.is_empty() && args.settings.config.is_none() {
@@ -81,11 +100,16 @@ fn chosen(args: &Args) -> Result<(Config, Vec<String>), Failure> {
     Ok((config, names))
 }
 
+/// Any web server answers the requests for a card, so without one the URL may well be wrong.
+fn is_unproven(agent: &Agent) -> bool {
+    agent.health() == Health::Ready && agent.card_url.is_empty() && agent.protocol_binding != "INTERNAL"
+}
+
 fn explain(agent: &Agent, has_public_url: bool) -> String {
     let mark = match agent.health() {
-        Health::Ready => style("✓").green(),
+        Health::Ready if !is_unproven(agent) => style("✓").green(),
         Health::Unavailable => style("✗").red(),
-        Health::Unspecified => style("?").yellow(),
+        Health::Ready | Health::Unspecified => style("?").yellow(),
     };
     let title = one_line(&format!("{} {}", agent.display_name, agent.version));
     let mut text = format!("{mark} {}", style(one_line(&agent.name)).bold());
@@ -102,6 +126,8 @@ fn explain(agent: &Agent, has_public_url: bool) -> String {
     fact(label("endpoint"), &agent.endpoint_url);
     if usable {
         fact(label("speaks"), &agents::dialect(agent).unwrap_or_else(|| "found out on the first call".into()));
+    }
+    if usable && !is_unproven(agent) {
         fact(label("streaming"), if agent.streaming { "yes" } else { "no; Baton polls it, and gives the same events" });
     }
     if usable && agent.push_notifications {

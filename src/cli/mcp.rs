@@ -1,9 +1,11 @@
 //! `baton mcp`: an MCP server on standard input and output, with an engine of its own.
 
+use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use super::exit::{Exit, Failure};
+use super::output::note;
 use super::serve::reload;
 use super::settings::Settings;
 use super::signals;
@@ -38,6 +40,9 @@ pub(super) async fn run(args: Args) -> Result<Exit, Failure> {
     let config = args.over(args.settings.file()?)?;
     if config.agents.is_empty() {
         return Err(Failure::usage("there are no agents to offer; pass --agent NAME=URL or --config FILE"));
+    }
+    if io::stdin().is_terminal() {
+        note("This waits for MCP on standard input. Put the command in an MCP client's config; Ctrl-C ends it.");
     }
     let exporters = Exporters::install(true)?;
     let engine = Engine::new(config)?;

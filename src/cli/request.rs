@@ -46,10 +46,15 @@ impl Args {
     /// Reads the files, and standard input if asked. The request names no agent yet.
     pub(super) fn read(self) -> Result<DelegateRequest, Failure> {
         let text = match self.text.as_deref() {
-            Some("-") => String::from_utf8(read_all(Ok(io::stdin()), "standard input").map_err(Failure::usage)?)
-                .map_err(|_| Failure::usage("standard input is not UTF-8 text; attach bytes with --file"))?,
+            Some("-") => text(read_all(Ok(io::stdin()), "standard input").map_err(Failure::usage)?)
+                .ok_or_else(|| Failure::usage("standard input is not UTF-8 text; attach bytes with --file"))?,
             _ => self.text.unwrap_or_default(),
         };
+        if text.is_empty() && self.file.is_empty() && self.data.is_empty() {
+            return Err(Failure::usage(
+                "there is nothing to send: the text is empty, and no --file or --data is given",
+            ));
+        }
         let files = self.file.iter().map(|path| file(path).map_err(Failure::usage));
         Ok(DelegateRequest {
             text,
@@ -71,6 +76,12 @@ fn read_all(source: io::Result<impl Read>, name: impl std::fmt::Display) -> Resu
         Ok(_) => Ok(bytes),
         Err(error) => Err(format!("cannot read {name}: {error}")),
     }
+}
+
+/// Windows tools begin UTF-8 with a byte order mark.
+fn text(bytes: Vec<u8>) -> Option<String> {
+    let text = String::from_utf8(bytes).ok()?;
+    Some(text.strip_prefix('\u{feff}').map(str::to_owned).unwrap_or(text))
 }
 
 fn file(path: &Path) -> Result<Part, String> {
@@ -109,7 +120,7 @@ fn media_type(path: &Path, bytes: &[u8]) -> &'static str {
 
 fn json(flag: &str) -> Result<String, String> {
     let text = match flag.strip_prefix('@') {
-        Some(path) => String::from_utf8(read_all(File::open(path), path)?).map_err(|_| "the file is not UTF-8")?,
+        Some(path) => text(read_all(File::open(path), path)?).ok_or("the file is not UTF-8")?,
         None => flag.to_owned(),
     };
     serde_json::from_str::<IgnoredAny>(&text).map_err(|error| format!("not JSON: {error}"))?;

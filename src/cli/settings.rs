@@ -40,8 +40,9 @@ fn named_url(flag: &str) -> Result<(String, Url), String> {
 }
 
 pub(super) fn agent_url(text: &str) -> Result<Url, String> {
-    if !text.contains("://") {
-        return Err("an agent's URL begins with http:// or https://".into());
+    let scheme = text.split_once("://").map(|(scheme, _)| scheme.trim_start().to_ascii_lowercase());
+    if !matches!(scheme.as_deref(), Some("http" | "https" | "grpc" | "grpcs")) {
+        return Err("an agent's URL begins with http:// or https://, or grpc:// for an internal agent".into());
     }
     Url::parse(text).map_err(|error| format!("the agent's URL is not valid: {error}"))
 }

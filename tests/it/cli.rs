@@ -14,8 +14,8 @@ use tonic::{Request, Response, Status};
 
 use crate::support::wire::{Update, chunk, data, file, status, task};
 use crate::support::{
-    Call, ClosedPort, Collector, Dialect, Finished, Gate, Gateway, Peer, Process, Reply, Script, ScriptedAgent, Sdk,
-    ask, baton, command, eventually, run, until,
+    Call, ClosedPort, Collector, Dialect, Finished, Gate, Gateway, Peer, Process, Proxy, Reply, Script, ScriptedAgent,
+    Sdk, ask, baton, command, eventually, run, until,
 };
 
 fn delegate(url: &str, args: &[&str]) -> Command {
@@ -78,6 +78,13 @@ async fn a_pipe_gets_only_the_final_answer() {
 }
 
 #[tokio::test]
+async fn an_answer_of_data_alone_is_printed_as_json() {
+    let agent = answering([chunk(data(json!({"order": 9007199254740993u64})))]).await;
+    assert_eq!(run(&mut delegate(&agent.url(), &["hi"])).await.success(), "{\"order\":9007199254740993}\n");
+    assert!(on_a_terminal(&["delegate", &agent.url(), "hi"], true).await.contains("9007199254740993"));
+}
+
+#[tokio::test]
 async fn each_ending_has_its_exit_code() {
     let url = Peer::shared(Sdk::Python1).await.url();
     let gateway = Gateway::before(&url).await;
@@ -113,9 +120,10 @@ async fn a_question_is_answered_with_the_flags_in_its_hint() {
 #[tokio::test]
 async fn standard_input_files_data_and_headers_reach_the_agent() {
     let (agent, folder) = (answering([chunk("ok")]).await, TempDir::new().unwrap());
-    fs::write(folder.path().join("question"), "from stdin").unwrap();
+    fs::write(folder.path().join("question"), "\u{feff}from stdin").unwrap();
+    fs::write(folder.path().join("n.json"), "\u{feff}{\"n\":9007199254740993}\r\n").unwrap();
     fs::write(folder.path().join("a.png"), [0xff, 0]).unwrap();
-    let args = ["-", "--file", "a.png", "--data", r#"{"n":9007199254740993}"#, "-H", "x-team: search"];
+    let args = ["-", "--file", "a.png", "--data", "@n.json", "-H", "x-team: search"];
     let stdin = File::open(folder.path().join("question")).unwrap();
     run(delegate(&agent.url(), &args).stdin(stdin).current_dir(&folder)).await.success();
     let sent = agent.first(Call::Stream).await;
@@ -131,6 +139,7 @@ async fn bad_input_is_refused_before_anything_is_sent() {
         (&["hi", "--data", "{"][..], "not JSON"),
         (&["hi", "--file", "missing.pdf"], "missing.pdf"),
         (&["hi", "--timeout", "5"], "with a unit"),
+        (&[""], "the text is empty"),
         (&["hi", "--detach"], "needs a gateway"),
         (&["hi", "-H", "Bearer s3cret"], "NAME: VALUE"),
     ];
@@ -247,6 +256,20 @@ async fn detached_work_is_listed_watched_and_canceled() {
 }
 
 #[tokio::test]
+async fn a_watch_goes_on_from_its_last_event_when_its_connection_is_cut() {
+    let gate = Gate::new();
+    let agent = held_by(&gate).await;
+    let gateway = Gateway::before(&agent.url()).await;
+    let (id, proxy) = (gateway.detach(ask("agent", "hi")).await.unwrap().id, Proxy::to(gateway.grpc).await);
+    let mut watcher = begun(baton().args(["watch", &id, "--gateway", &proxy.url()])).await;
+    proxy.cut();
+    gate.open();
+    let unbroken = run(&mut through(&gateway, &["watch", &id, "--json"])).await.success();
+    assert_eq!(watcher.finish().await.success(), unbroken);
+    assert!(proxy.connections() > 1);
+}
+
+#[tokio::test]
 async fn a_missing_gateway_comes_with_a_hint() {
     let port = ClosedPort::new();
     let finished = run(baton().args(["agents", "--gateway", &port.address.to_string()])).await;
@@ -358,6 +381,17 @@ async fn check_explains_each_agent_and_starts_no_work() {
     }
     assert!(run(baton().args(["check", &agent.url()])).await.success().contains("1 of 1"));
     assert_eq!(agent.messages(), 0);
+}
+
+#[tokio::test]
+async fn check_vouches_for_nothing_that_it_has_not_seen() {
+    let gateway = Gateway::start("agents: {}").await;
+    let no_agent = run(baton().args(["check", &gateway.url("/elsewhere")])).await.success();
+    assert!(no_agent.contains("0 of 1") && no_agent.contains("no card") && !no_agent.contains('✓'), "{no_agent}");
+    let misnamed = run(baton().args(["check", "--offline", "--agent", "a=http://a.invalid", "b"])).await;
+    assert_ends(&misnamed, 2, "known agents: a");
+    assert_ends(&run(baton().arg("check").arg(gateway.config_file())).await, 2, "pass --config");
+    assert_ends(&run(baton().args(["check", "--config"]).arg(gateway.config_file())).await, 0, "has no agents");
 }
 
 fn demo(home: &TempDir) -> Command {

@@ -8,7 +8,8 @@ mod tree;
 use std::io::{self, BufWriter, IsTerminal, Stdout, Write};
 
 use super::output::{printable, write_json};
-use crate::proto::Event;
+use crate::a2a::wire::Embedded;
+use crate::proto::{Event, part::Content};
 
 pub(super) trait View {
     fn event(&mut self, event: &Event) -> io::Result<()>;
@@ -55,9 +56,16 @@ struct Answer {
 
 impl View for Answer {
     fn event(&mut self, event: &Event) -> io::Result<()> {
-        let Some(text) = event.outcome().map(|outcome| &outcome.text).filter(|text| !text.is_empty()) else {
-            return Ok(());
-        };
+        let Some(outcome) = event.outcome() else { return Ok(()) };
+        let text = &outcome.text;
+        if text.is_empty() {
+            // Some agents answer in structured data alone.
+            let mut parts = outcome.artifacts.iter().flat_map(|artifact| &artifact.parts);
+            return parts.try_for_each(|part| match &part.content {
+                Some(Content::Data(json)) => write_json(&mut self.out, &Embedded(json), self.terminal),
+                _ => Ok(()),
+            });
+        }
         let end = if text.ends_with('\n') { "" } else { "\n" };
         write!(self.out, "{}{end}", if self.terminal { printable(text) } else { text.into() })
     }
