@@ -139,17 +139,17 @@ mod tests {
     use proptest::test_runner::{Config, RngSeed};
 
     use super::*;
-    use crate::proto::{TaskArtifactUpdateEvent, TaskStatus, TaskStatusUpdateEvent};
+    use crate::proto::{ArtifactUpdate, StatusUpdate, TaskStatus};
 
     fn chunk(id: &str, part: Part, append: bool) -> Update {
         let artifact = Some(Artifact { artifact_id: id.into(), parts: vec![part], ..Artifact::default() });
-        Update::Artifact(TaskArtifactUpdateEvent { artifact, append, ..Default::default() })
+        Update::Artifact(ArtifactUpdate { artifact, append, ..Default::default() })
     }
 
     fn status(state: State, words: Option<&str>) -> Update {
         let message = words.map(|words| Message { parts: vec![Part::text(words)], ..Message::default() });
         let status = Some(TaskStatus { state: state.into(), message, ..TaskStatus::default() });
-        Update::Status(TaskStatusUpdateEvent { status, ..Default::default() })
+        Update::Status(StatusUpdate { status, ..Default::default() })
     }
 
     /// The task as the Python SDK stores it.
@@ -158,7 +158,7 @@ mod tests {
         for update in updates.iter().cloned() {
             match update {
                 Update::Status(update) => task.history.extend(update.status.unwrap().message),
-                Update::Artifact(TaskArtifactUpdateEvent { artifact: Some(chunk), append, .. }) => {
+                Update::Artifact(ArtifactUpdate { artifact: Some(chunk), append, .. }) => {
                     match task.artifacts.iter_mut().find(|known| known.artifact_id == chunk.artifact_id) {
                         Some(known) if append => known.parts.extend(chunk.parts),
                         Some(known) => *known = chunk,
@@ -187,7 +187,7 @@ mod tests {
 
     /// Few words, so that they come again and again: in two artifacts, in statuses, and in an artifact that grows.
     fn story() -> impl Strategy<Value = Vec<Update>> {
-        prop::collection::vec((0..8, prop::sample::select(&["a", "b", "c"][..])), 0..24).prop_map(|steps| {
+        prop::collection::vec((0..8u8, prop::sample::select(&["a", "b", "c"][..])), 0..24).prop_map(|steps| {
             let update = |(index, (kind, word)): (usize, (u8, &str))| match kind {
                 0..3 => chunk("one", Part::text(word), true),
                 3..5 => chunk("two", Part::text(word), true),
