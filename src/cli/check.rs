@@ -48,19 +48,13 @@ pub(super) async fn run(args: Args) -> Result<Exit, Failure> {
     let public = config.listen.public_url.is_some();
     let engine = Engine::new(Config { journal: JournalConfig::default(), ..config })?;
     let mut agents = stream::iter(&names).map(|name| engine.examine(name)).buffered(AT_ONCE);
-    let (mut unusable, mut unproven) = (0, 0);
+    let mut unusable = 0;
     while let Some(agent) = agents.next().await.transpose()? {
         unusable += usize::from(agent.health() != Health::Ready);
-        unproven += usize::from(is_unproven(&agent));
         if args.json { say_json(&agent) } else { say(explain(&agent, public)) }?;
     }
     if !args.json {
-        let (count, usable) = (names.len(), names.len() - unusable - unproven);
-        let doubt = match unproven {
-            0 => String::new(),
-            _ => format!(" {unproven} answered with no card: only `baton delegate` can tell whether that is an agent."),
-        };
-        say(format_args!("{usable} of {count} agent{} can be used.{doubt}", plural(count)))?;
+        say(format_args!("{} of {} agent{} can be used.", names.len() - unusable, names.len(), plural(names.len())))?;
     }
     Ok(if unusable == 0 { Exit::Success } else { Exit::Failed })
 }
@@ -100,16 +94,11 @@ fn chosen(args: &Args) -> Result<(Config, Vec<String>), Failure> {
     Ok((config, names))
 }
 
-/// Any web server answers the requests for a card, so without one the URL may well be wrong.
-fn is_unproven(agent: &Agent) -> bool {
-    agent.health() == Health::Ready && agent.card_url.is_empty() && agent.protocol_binding != "INTERNAL"
-}
-
 fn explain(agent: &Agent, has_public_url: bool) -> String {
     let mark = match agent.health() {
-        Health::Ready if !is_unproven(agent) => style("✓").green(),
+        Health::Ready => style("✓").green(),
         Health::Unavailable => style("✗").red(),
-        Health::Ready | Health::Unspecified => style("?").yellow(),
+        Health::Unspecified => style("?").yellow(),
     };
     let title = one_line(&format!("{} {}", agent.display_name, agent.version));
     let mut text = format!("{mark} {}", style(one_line(&agent.name)).bold());
@@ -126,8 +115,6 @@ fn explain(agent: &Agent, has_public_url: bool) -> String {
     fact(label("endpoint"), &agent.endpoint_url);
     if usable {
         fact(label("speaks"), &agents::dialect(agent).unwrap_or_else(|| "found out on the first call".into()));
-    }
-    if usable && !is_unproven(agent) {
         fact(label("streaming"), if agent.streaming { "yes" } else { "no; Baton polls it, and gives the same events" });
     }
     if usable && agent.push_notifications {
