@@ -191,8 +191,9 @@ impl Engine {
         if origin.options.emit_handoff {
             ledger.step(Input::Handoff(handoff));
         }
-        if let Some((first, store)) = ledger.create(durable, detached).await? {
-            return self.join(first, Place::Store(store), &ledger.discard().fingerprint);
+        if let Some(taken) = ledger.create(durable, detached).await.transpose() {
+            let own = ledger.discard();
+            return taken.and_then(|(first, store)| self.join(first, Place::Store(store), &own.fingerprint));
         }
 
         let handle = Handle::new(id.clone(), Lineage::of(ledger.record(), ledger.is_durable()));

@@ -265,6 +265,7 @@ async fn a_broken_store_says_why_destroys_nothing_and_leaves_attached_calls_work
         let refusal = gateway.detach(ask("agent", "refused")).await.unwrap_err();
         assert_eq!((refusal.code(), &*error_info(&refusal).reason), (Code::Unavailable, "JOURNAL_UNAVAILABLE"));
         assert!(refusal.message().contains(why), "{refusal:?}");
+        assert!(!gateway.metrics().await.contains("baton_handoffs_started_total{"), "a refusal is no handoff");
         for request in [ask("agent", "go"), with_id("r", "go")] {
             let seen = gateway.stream(request).await;
             assert_eq!(seen.checked().text, "done", "{why}");

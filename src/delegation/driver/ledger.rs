@@ -210,7 +210,7 @@ impl Ledger {
         let events = &self.batch[self.stored..];
         if record.is_some() || !events.is_empty() {
             let appended = match self.store.append(self.record.id(), events, record).await {
-                Err(_) => Box::pin(self.sit_out_outage()).await.map_err(Stop::Lost)?,
+                Err(error) => Box::pin(self.sit_out_outage(error)).await.map_err(Stop::Lost)?,
                 Ok(appended) => appended,
             };
             if appended == Appended::Fenced {
@@ -222,7 +222,8 @@ impl Ledger {
         Ok(())
     }
 
-    async fn sit_out_outage(&mut self) -> Result<Appended> {
+    async fn sit_out_outage(&mut self, error: Error) -> Result<Appended> {
+        tracing::warn!(delegation_id = self.record.id(), %error, "a delegation waits for the journal");
         let (mut backoff, give_up) = (Backoff::up_to(Duration::from_secs(1)), Instant::now() + OUTAGE);
         loop {
             backoff.wait().await;

@@ -31,7 +31,7 @@ impl Breaker {
     pub(super) fn check(&self, config: &BreakerConfig, now: Instant) -> Result<(), Error> {
         match &self.open {
             Some(Open { cause, tried }) if now < *tried + config.pause.0 => {
-                let message = format!("not tried, since its last {} calls have failed ({cause})", self.failures);
+                let message = format!("not tried, since it is down ({cause})");
                 Err(Error::new(Reason::CircuitOpen, message).retry_in(*tried + config.pause.0 - now))
             }
             _ => Ok(()),
