@@ -139,6 +139,7 @@ fn check_limits(limits: &Limits, key: &Key) -> Checked {
     key.at("request_size").positive(limits.request_size.0)?;
     key.at("event_size").positive(limits.event_size.0)?;
     key.at("answer_size").positive(limits.answer_size.0)?;
+    key.at("journal_size").positive(limits.journal_size.0)?;
     key.at("json_depth").positive(limits.json_depth)?;
     key.at("depth").positive(limits.depth as usize)?;
     key.at("fan_out").positive(limits.fan_out)?;

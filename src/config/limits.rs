@@ -14,6 +14,8 @@ pub(crate) struct Limits {
     pub(crate) event_size: Size,
     /// The most text, data and files that one delegation may assemble, in all its lanes.
     pub(crate) answer_size: Size,
+    /// The most that one delegation's events may take in SQLite or Valkey.
+    pub(crate) journal_size: Size,
     /// The deepest nesting of JSON, from a caller or an agent.
     pub(crate) json_depth: usize,
     /// How many delegations deep a tree may be.
@@ -38,6 +40,7 @@ impl Default for Limits {
             request_size: Size::mebibytes(64),
             event_size: Size::mebibytes(64),
             answer_size: Size::mebibytes(128),
+            journal_size: Size::mebibytes(2048),
             json_depth: 100,
             depth: 8,
             fan_out: 64,

@@ -69,11 +69,12 @@ impl Engine {
         if let Some(earlier) = record.earlier.clone() {
             timeline.step(Input::Earlier(earlier), Default::default(), &mut Vec::new());
         }
-        let mut after = 0;
+        let (mut after, mut size) = (0, 0);
         while let events = store.read(&id, after, false).await?.events
             && let Some(last) = events.last()
         {
             after = last.sequence;
+            size += events.iter().map(prost::Message::encoded_len).sum::<usize>();
             timeline.replay(events);
         }
         timeline.restore_skipped(record.skipped_events);
@@ -101,7 +102,8 @@ impl Engine {
         }
         self.register(&handle);
         let permit = self.0.settings.load().permit_again(&record.delegation.agent, &record.caller);
-        let ledger = Ledger::restored(record, timeline, observer, permit, store);
+        let mut ledger = Ledger::restored(record, timeline, observer, permit, store);
+        ledger.durable_size = size;
         let scope = Scope::new(self.clone(), handle, ledger, deadline);
         match agent {
             Ok(agent) => {

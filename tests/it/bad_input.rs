@@ -260,10 +260,9 @@ mod limits {
     }
 
     #[tokio::test]
-    async fn progress_messages_and_tool_calls_count_towards_the_limit_too() {
-        let forms: [fn(String) -> Update; 4] = [
+    async fn progress_messages_and_data_count_towards_the_limit_too() {
+        let forms: [fn(String) -> Update; 3] = [
             |words| status("working").says(words),
-            |words| status("working").says(data(json!({"type": "tool_use", "id": words, "name": "x", "input": {}}))),
             |words| message(words),
             |words| chunk(data(json!({"words": words}))).append(),
         ];
@@ -275,6 +274,18 @@ mod limits {
             assert!(seen.error.is_some(), "form {index} is not limited");
             assert_refused(seen.status(), Code::ResourceExhausted, "TOO_LARGE", &["answer_size"]);
         }
+    }
+
+    #[tokio::test]
+    async fn endless_events_that_add_nothing_to_the_answer_do_not_fill_the_disk() {
+        let call = json!({"type": "tool_use", "name": "x", "input": {"words": "x".repeat(10_000)}});
+        let reply = Reply::sse([task("working")]).repeat(status("working").says(data(call)), usize::MAX);
+        let agent = ScriptedAgent::streaming(reply).await;
+        let gateway = Gateway::limited(&agent.url(), "journal_size: 1MiB").await;
+        let seen = gateway.stream(DelegateRequest { detach: true, ..ask("agent", "go") }).await;
+        seen.checked();
+        assert_refused(seen.status(), Code::ResourceExhausted, "TOO_LARGE", &["journal_size"]);
+        agent.first(Call::Cancel).await;
     }
 
     #[tokio::test]

@@ -43,6 +43,8 @@ pub(in crate::delegation) struct Ledger {
     batch_size: usize,
     /// How many of them the store has already.
     stored: usize,
+    /// The size of all its events in a durable store. Memory has a budget of its own.
+    pub(in crate::delegation) durable_size: usize,
     record_changed: bool,
     lane_changes: usize,
     /// The caller and the parent, if they are attached.
@@ -71,6 +73,7 @@ impl Ledger {
             batch: Vec::new(),
             batch_size: 0,
             stored: 0,
+            durable_size: 0,
             record_changed: false,
             lane_changes: 0,
             readers: Vec::new(),
@@ -216,6 +219,9 @@ impl Ledger {
             if appended == Appended::Fenced {
                 return Err(Stop::Lost(Error::new(Reason::JournalUnavailable, "another replica has taken it over")));
             }
+        }
+        if self.durable {
+            self.durable_size += self.batch.iter().map(prost::Message::encoded_len).sum::<usize>();
         }
         (self.record_changed, self.stored, self.batch_size) = (false, 0, 0);
         self.publish();

@@ -72,6 +72,9 @@ impl Driver {
                 has_outcome = true;
                 self.scope.cancel_cut_off_children();
             }
+            if self.scope.ledger.timeline().need() != Need::Nothing {
+                self.scope.check_journal_size()?;
+            }
             match self.scope.ledger.timeline().need() {
                 Need::Nothing => return Ok(()),
                 Need::Task | Need::EndOfStream | Need::Lanes if self.remote.is_open() => self.read().await?,

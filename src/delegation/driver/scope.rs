@@ -146,7 +146,19 @@ impl Scope {
             }
         }
         self.ledger.commit().await?;
-        if self.ledger.timeline().need() == Need::Nothing { Err(Stop::Done) } else { Ok(()) }
+        if self.ledger.timeline().need() == Need::Nothing { Err(Stop::Done) } else { self.check_journal_size() }
+    }
+
+    /// Retention never removes running work, so without this one agent could fill the disk.
+    pub(super) fn check_journal_size(&self) -> Result<(), Stop> {
+        let Some(most) = self.ledger.is_durable().then(|| self.engine.config().limits.journal_size) else {
+            return Ok(());
+        };
+        if self.ledger.durable_size <= most.0 {
+            return Ok(());
+        }
+        let message = format!("its events take over {most}; raise limits.journal_size to allow more");
+        Err(Stop::Broken(Error::new(Reason::TooLarge, message)))
     }
 
     /// Cancels the children whose lanes have been closed over their heads.
