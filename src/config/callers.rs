@@ -30,6 +30,8 @@ pub(crate) struct CallerConfig {
     /// It is whoever calls over loopback with no credentials.
     #[serde(default)]
     pub(crate) loopback: bool,
+    #[serde(default)]
+    pub(crate) quota: super::Quota,
 }
 
 impl CallerConfig {

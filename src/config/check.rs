@@ -94,6 +94,9 @@ impl Config {
             top.at("agents").at(name).name(name)?;
             check_agent(agent, &top.at("agents").at(name))?;
         }
+        for (name, caller) in &self.callers {
+            caller.quota.check(&top.at("callers").at(name).at("quota"))?;
+        }
         self.check_tools(&top)?;
         self.check_callers(&top)?;
         self.listen.check(&top.at("listen"))?;

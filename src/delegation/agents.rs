@@ -50,7 +50,7 @@ impl Settings {
         }
         let quotas = config.agents.iter().map(|(name, agent)| (name, agent.quota));
         let agent_accounts = Accounts::new(quotas, previous.map(|previous| &previous.agent_accounts));
-        let quotas = std::iter::empty();
+        let quotas = config.callers.iter().map(|(name, caller)| (name, caller.quota));
         let caller_accounts = Accounts::new(quotas, previous.map(|previous| &previous.caller_accounts));
         Ok(Settings { config: Arc::new(config), agents, agent_accounts, caller_accounts })
     }
