@@ -99,11 +99,11 @@ impl Agent {
         }))
     }
 
-    async fn describe(self: &Arc<Self>) -> proto::Agent {
-        let found = match self.try_breaker().await {
-            Ok(()) => self.transport.describe().await,
+    async fn describe(&self) -> proto::Agent {
+        let found = match self.why_down().await {
+            None => self.transport.describe().await,
             // An agent that is known to be down does not hold up a list of agents or tools.
-            Err(open) => proto::Agent {
+            Some(open) => proto::Agent {
                 health: Health::Unavailable.into(),
                 error: Some((&open).into()),
                 ..timeout(LOOK, self.transport.describe()).await.unwrap_or_default()

@@ -252,6 +252,19 @@ mod breaker {
     }
 
     #[tokio::test]
+    async fn looks_at_an_agent_that_fails_every_ping_leave_the_calls_their_turn() {
+        let port = ClosedPort::new();
+        let gateway = Gateway::start(&config(&port.url(), "breaker: { failures: 1, pause: 2s }")).await;
+        assert_eq!(reason(&gateway, go()).await, "AGENT_UNREACHABLE");
+        let _agent = well().on(Call::Get, Reply::http(500, "text/plain", "")).start_on(port);
+        eventually("a call to be let through", async || {
+            health(&gateway).await;
+            gateway.delegate(go()).await.ok()
+        })
+        .await;
+    }
+
+    #[tokio::test]
     async fn an_agent_that_fails_or_ignores_every_request_is_down() {
         let silence = Reply::sse([]).after(&Gate::new());
         for reply in [Reply::http(503, "text/plain", "no upstream"), Reply::hang_up(), silence] {

@@ -28,14 +28,16 @@ impl Breaker {
         self.open.is_some()
     }
 
+    /// Why it is open, if it is.
+    pub(super) fn error(&self) -> Option<Error> {
+        let cause = &self.open.as_ref()?.cause;
+        Some(Error::new(Reason::CircuitOpen, format!("not tried, since it is down ({cause})")))
+    }
+
+    /// Fails if it is open and the pause is not over.
     pub(super) fn check(&self, config: &BreakerConfig, now: Instant) -> Result<(), Error> {
-        match &self.open {
-            Some(Open { cause, tried }) if now < *tried + config.pause.0 => {
-                let message = format!("not tried, since it is down ({cause})");
-                Err(Error::new(Reason::CircuitOpen, message).retry_in(*tried + config.pause.0 - now))
-            }
-            _ => Ok(()),
-        }
+        let ends = self.open.as_ref().map(|open| open.tried + config.pause.0).filter(|ends| now < *ends);
+        ends.and_then(|ends| Some(self.error()?.retry_in(ends - now))).map_or(Ok(()), Err)
     }
 
     pub(super) fn let_through(&mut self, now: Instant) {

@@ -5,8 +5,9 @@
 
 use std::sync::Arc;
 
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
+use super::LOOK;
 use super::breaker::Breaker;
 use crate::delegation::agents::Agent;
 use crate::error::{Error, Reason, Result};
@@ -72,19 +73,16 @@ impl Agent {
         self.breaker.0.lock().is_open()
     }
 
-    /// Fails unless the breaker is closed. Once its pause is over this tries the agent, as a call would, so that an
-    /// agent which nobody calls because it is said to be down is seen to be back.
-    pub(in crate::delegation) async fn try_breaker(self: &Arc<Self>) -> Result<()> {
-        let check = || self.breaker.0.lock().check(&self.config.breaker, Instant::now());
-        check()?;
-        let is_our_turn = {
-            let mut breaker = self.breaker.0.lock();
-            breaker.let_through(Instant::now());
-            breaker.is_open() && !std::mem::replace(&mut breaker.is_pinging, true)
+    /// Why the breaker is open, if it is. Once its pause is over the agent is pinged, so that one which nobody calls
+    /// because it is said to be down is seen to be back. A failure starts no new pause, which would take the calls' turn.
+    pub(in crate::delegation) async fn why_down(&self) -> Option<Error> {
+        let is_due = {
+            let breaker = self.breaker.0.lock();
+            breaker.is_open() && breaker.check(&self.config.breaker, Instant::now()).is_ok()
         };
-        if is_our_turn {
-            let _ = tokio::time::timeout(super::LOOK, tokio::spawn(self.clone().find_out())).await;
+        if is_due && timeout(LOOK, self.ping()).await == Ok(Ok(())) {
+            self.answered();
         }
-        check()
+        self.breaker.0.lock().error()
     }
 }
