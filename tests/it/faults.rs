@@ -95,9 +95,9 @@ async fn a_kill_around_the_send_gives_the_answer_or_delivery_unknown_and_never_a
         .await;
     let valkey = Valkey::start().await;
     let (mut dice, mut texts) = (Dice::new(), (0..).map(|number| format!("message-{number}")));
-    for mut gateway in
-        [Gateway::before(&agent.url()).await, pair(&valkey.url(), "1s", &[("agent", agent.url())]).await.0]
-    {
+    // The other replica goes, since work that it took over would never get its last break.
+    let (replica, _) = pair(&valkey.url(), "1s", &[("agent", agent.url())]).await;
+    for mut gateway in [Gateway::before(&agent.url()).await, replica] {
         let mut started = Vec::new();
         for _ in 0..WAVES {
             let wave = texts.by_ref().take(PER_WAVE / 2);
