@@ -18,12 +18,12 @@ pub struct Caller(SendRequest<Full<Bytes>>);
 #[derive(Deserialize)]
 struct Reply<'a> {
     #[serde(borrow)]
-    result: Update<'a>,
+    result: Event<'a>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-enum Update<'a> {
+enum Event<'a> {
     Task {},
     StatusUpdate {
         #[serde(borrow)]
@@ -73,9 +73,9 @@ impl Caller {
             while let Some(length) = blank_line.find(&buffer[start..]) {
                 let json = buffer[start..start + length].strip_prefix(b"data: ").ok_or("the reply is not SSE")?;
                 match serde_json::from_slice::<Reply>(json)?.result {
-                    Update::Task {} => {}
-                    Update::StatusUpdate { status } => completed = status.state == "TASK_STATE_COMPLETED",
-                    Update::ArtifactUpdate { artifact } => answer.take(artifact.parts[0].text)?,
+                    Event::Task {} => {}
+                    Event::StatusUpdate { status } => completed = status.state == "TASK_STATE_COMPLETED",
+                    Event::ArtifactUpdate { artifact } => answer.take(artifact.parts[0].text)?,
                 }
                 start += length + 2;
             }
