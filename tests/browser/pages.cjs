@@ -78,7 +78,7 @@ exports.recent = async ({ page, url, api }) => {
   await shows(recent(page), "oldest");
 
   await page.goto(url);
-  await Promise.all(Array.from({ length: 99 }, () => api("agents/gone:delegate", { text: "filler" })));
+  await Promise.all(Array.from({ length: 99 }, () => api("agents/agent:delegate", { text: "filler" })));
   await shows(recent(page), ...Array(99).fill("filler"), "anyone there?");
   await page.getByRole("button", { name: "Older" }).click();
   await shows(recent(page), "fail", "oldest");
