@@ -50,6 +50,8 @@
 //! the binary, with `server` (its listeners) and `sqlite` and `valkey` (its stores).
 
 #![allow(dead_code)]
+// Modules offer the doors and stores more than the library alone takes.
+#![cfg_attr(not(feature = "cli"), allow(unused_imports))]
 
 mod a2a;
 #[cfg(feature = "server")]
