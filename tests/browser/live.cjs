@@ -4,7 +4,8 @@ const assert = require("node:assert/strict");
 const { download, eventually, shows, texts } = require("./expect.cjs");
 
 const answer = (page) => page.locator(".conversation .items > .answer");
-const eventCount = async (page) => Number((await page.locator(".tabs a").last().textContent()).replace(/\D/g, ""));
+const eventCount = (page) =>
+  page.evaluate(() => Number(document.querySelector(".tabs a:last-child")?.textContent.replace(/\D/g, "")));
 
 async function reloadGivesTheSamePage(page) {
   const snapshot = () => page.evaluate(() => document.querySelector("main").outerHTML);

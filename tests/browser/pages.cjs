@@ -259,7 +259,7 @@ exports.token = async ({ page, url }) => {
     assert.match(shell(command, { BATON_TOKEN: ann }), /STATE_COMPLETED/);
   }
 
-  await page.getByRole("button", { name: "Sign out" }).click();
+  await Promise.all([page.waitForEvent("load"), page.getByRole("button", { name: "Sign out" }).click()]);
   await signIn(bob);
   await shows(page.locator(".placeholder strong"), "No delegations yet", "No such delegation");
   assert.doesNotMatch(
