@@ -80,6 +80,7 @@ impl Engine {
             draining: CancellationToken::new(),
             closed: CancellationToken::new(),
         }));
+        engine.0.telemetry.expect(engine.config().agents.keys());
         if let Some(store) = &engine.0.journal.durable {
             engine.0.work.spawn(engine.clone().take_over_orphans(store.clone()));
         }
@@ -92,6 +93,7 @@ impl Engine {
     /// Applies new agents and limits to work that starts from now on. On an error nothing changes.
     pub(crate) fn reconfigure(&self, config: Config) -> Result<()> {
         let settings = Settings::new(config, Some(&self.0.settings.load()))?;
+        self.0.telemetry.expect(settings.config.agents.keys());
         self.0.settings.store(Arc::new(settings));
         Ok(())
     }

@@ -28,6 +28,7 @@ impl Engine {
                 tracing::warn!(%error, "detached work is not possible for now; attached calls go on");
             }
             failing = claimed.is_err();
+            self.0.telemetry.journal_answered(!failing);
             for record in claimed.unwrap_or_default() {
                 self.0.work.spawn(self.clone().take_over(store.clone(), record));
             }

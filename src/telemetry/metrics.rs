@@ -17,7 +17,7 @@ use prometheus_client::registry::{Metric, Registry};
 use super::cut;
 use super::spans::MAX_NAME;
 use crate::error::Reason;
-use crate::proto::Outcome;
+use crate::proto::{Outcome, State};
 
 const MAX_AGENTS: usize = 1024;
 const MAX_TOOLS_PER_AGENT: usize = 100;
@@ -26,6 +26,20 @@ const MAX_SOURCES_PER_AGENT: usize = 256;
 const OTHER: &str = "_other";
 
 const SECONDS: [f64; 16] = [0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1., 2.5, 5., 10., 30., 60., 120., 300., 900., 3600.];
+
+/// The outcomes whose series start at zero: an agent's verdicts, and the usual ways for a handoff to break.
+const VERDICTS: [State; 6] =
+    [State::Completed, State::Failed, State::Rejected, State::Canceled, State::InputRequired, State::AuthRequired];
+const BREAKS: [Reason; 8] = [
+    Reason::AgentUnreachable,
+    Reason::AgentUnavailable,
+    Reason::AgentRateLimited,
+    Reason::AgentError,
+    Reason::BadReply,
+    Reason::StreamBroken,
+    Reason::DeliveryUnknown,
+    Reason::DeadlineExceeded,
+];
 
 /// These two belong to the process, as its log and its exporter do.
 pub(super) static DROPPED_LOG_LINES: LazyLock<Counter> = LazyLock::new(Counter::default);
@@ -61,6 +75,7 @@ pub(super) struct Metrics {
     refusals: Counters<2>,
     reloads: Counters<1>,
     last_reload_ok: Gauge,
+    pub(super) journal_up: Gauge,
     tasks: Gauge,
 }
 
@@ -107,12 +122,14 @@ impl Metrics {
         add(r, "dropped_log_lines", "Log lines lost to a slow standard error", DROPPED_LOG_LINES.clone());
         add(r, "failed_spans", "Spans that the collector did not take", FAILED_SPANS.clone());
         r.register("build", "The running version", Info::new([("version", env!("CARGO_PKG_VERSION"))]));
+        let journal_up: Gauge = add(r, "journal_up", "0 while the durable store cannot be used", Gauge::default());
+        journal_up.set(1);
         last_reload_ok.set(1);
         // `increase` misses the first count of a series that did not start at zero.
         for result in ["ok", "error"] {
             reloads.get_or_create_owned(&labels([("result", result)]));
         }
-        Metrics { registry, families, agents: RwLock::default(), refusals, reloads, last_reload_ok, tasks }
+        Metrics { registry, families, agents: RwLock::default(), refusals, reloads, last_reload_ok, journal_up, tasks }
     }
 
     pub(super) fn agent(&self, name: &str) -> Arc<AgentMetrics> {
@@ -163,8 +180,14 @@ pub(super) struct AgentMetrics {
 impl AgentMetrics {
     fn new(name: &str, families: &Arc<Families>) -> AgentMetrics {
         let agent = labels([("agent", name)]);
-        for state in ["completed", "failed"] {
-            families.ended.get_or_create_owned(&labels([("agent", name), ("state", state), ("reason", "")]));
+        // `increase` misses the first count of a series that did not start at zero, and a failure may be the only one.
+        let verdicts = VERDICTS.map(|state| (state, ""));
+        for (state, reason) in verdicts.into_iter().chain(BREAKS.map(|reason| (State::Failed, reason.name()))) {
+            families.ended.get_or_create_owned(&labels([
+                ("agent", name),
+                ("state", state.label()),
+                ("reason", reason),
+            ]));
         }
         AgentMetrics {
             name: name.to_owned(),

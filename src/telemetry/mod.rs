@@ -75,6 +75,16 @@ impl Telemetry {
         self.metrics.reloaded(ok);
     }
 
+    /// Starts these agents' series at zero, so that a rate shows their first handoff too.
+    pub(crate) fn expect<'a>(&self, agents: impl IntoIterator<Item = &'a String>) {
+        agents.into_iter().for_each(|agent| _ = self.metrics.agent(agent));
+    }
+
+    /// Notes whether the durable store answered when it was last asked.
+    pub(crate) fn journal_answered(&self, ok: bool) {
+        self.metrics.journal_up.set(ok.into());
+    }
+
     /// The metrics, in the OpenMetrics text format.
     pub(crate) fn render(&self, load: &Load<'_>) -> String {
         self.metrics.render(&load.registry())

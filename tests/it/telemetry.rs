@@ -318,6 +318,30 @@ async fn metrics_tell_verdicts_from_broken_handoffs_and_refusals() {
 }
 
 #[tokio::test]
+async fn agents_series_start_at_zero_before_its_first_handoff() {
+    let gateway = before(&ClosedPort::new().url()).start().await;
+    let unreachable =
+        |agent| format!(r#"baton_handoffs_total{{agent="{agent}",state="failed",reason="AGENT_UNREACHABLE"}}"#);
+    assert_eq!(gateway.metric(&unreachable("agent")).await, Some(0.));
+    assert_eq!(gateway.metric(r#"baton_handoff_duration_seconds_count{agent="agent"}"#).await, Some(0.));
+
+    let config = std::fs::read_to_string(gateway.config_file()).unwrap();
+    std::fs::write(gateway.config_file(), config.replace("agent:", "added:")).unwrap();
+    assert_eq!(eventually("the new agent's series", async || gateway.metric(&unreachable("added")).await).await, 0.);
+}
+
+#[tokio::test]
+async fn journal_gauge_follows_valkey_with_no_call_made() {
+    let mut valkey = Valkey::start().await;
+    let gateway = Gateway::start(&format!("journal: {{ valkey_url: '{}' }}", valkey.url())).await;
+    let reads = async |value| (gateway.metric("baton_journal_up").await == Some(value)).then_some(());
+    valkey.kill();
+    eventually("the journal to be down", async || reads(0.).await).await;
+    valkey.restart().await;
+    eventually("the journal to be up", async || reads(1.).await).await;
+}
+
+#[tokio::test]
 async fn each_delegation_logs_one_json_line_with_its_trace_id() {
     let tokens = Reply::sse([task("working")]).repeat(chunk("a").append(), 500).then([status("completed")]);
     let script = Script::new(Dialect::V1_0).on(Call::Stream, tokens);

@@ -4,6 +4,11 @@
 {{- if not (or $config.callers (dig "listen" "allow_unauthenticated" false $config)) -}}
 {{- fail "say who may call: set config.callers, or config.listen.allow_unauthenticated=true to admit all whom the network policy lets in" -}}
 {{- end -}}
+{{- range list "listen.grpc" "listen.http" "listen.probes" "limits.drain_timeout" "journal.valkey_url" -}}
+{{- if dig (first (splitList "." .)) (last (splitList "." .)) "" $config -}}
+{{- fail (printf "remove config.%s: the chart sets it; see `shutdown` and `valkey` in values.yaml" .) -}}
+{{- end -}}
+{{- end -}}
 {{- $listen := dict "grpc" "0.0.0.0:7410" "http" "0.0.0.0:7411" "probes" "0.0.0.0:7412" -}}
 {{- if .Values.tls.secretName -}}
 {{- $_ := set $listen "tls" (dict "cert_file" "/etc/baton-tls/tls.crt" "key_file" "/etc/baton-tls/tls.key") -}}
