@@ -105,11 +105,14 @@ proptest! {
         prop_assert_eq!(text, answer);
     }
 
+    /// An artifact that restates another takes its place in the answer, so here no chunk is like another.
     #[test]
-    fn artifacts_that_begin_with_text_add_up_to_the_answer(
-        chunks in prop::collection::vec(("[abc]", "[xyz]{1,3}", any::<bool>()), 0..8),
+    fn artifacts_that_begin_with_new_text_add_up_to_the_answer(
+        chunks in prop::collection::vec(("[abc]", any::<bool>()), 0..8),
     ) {
-        let updates = chunks.into_iter().map(|(id, text, append)| chunk(&id, Part::text(text), append));
+        let updates = chunks.into_iter().zip('p'..).map(|((id, append), letter)| {
+            chunk(&id, Part::text(letter.to_string()), append)
+        });
         let [text, answer] = letters(updates.collect());
         prop_assert_eq!(text, answer);
     }
