@@ -21,7 +21,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     // These are rare and large; boxed, they leave each token's event small.
     config.boxed(".baton.v1.Event.kind.task").boxed(".baton.v1.Event.kind.outcome");
     json::derive(&mut config, &descriptors);
-    tonic_prost_build::configure().build_transport(true).compile_fds_with_config(descriptors, config)?;
+    let services = tonic_prost_build::configure().build_transport(true).codec_path("crate::proto::codec::Codec");
+    services.compile_fds_with_config(descriptors, config)?;
     a2a::compile(&out)
 }
 
