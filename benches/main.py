@@ -7,6 +7,7 @@ import argparse
 import json
 import os
 import resource
+import signal
 import subprocess
 import sys
 import time
@@ -77,6 +78,8 @@ def prepare(args: argparse.Namespace) -> Bench:
 
 def main() -> int:
     args, report = arguments(), Report()
+    # As an exception, so that the contenders are stopped too.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         bench, start = prepare(args), time.monotonic()
         print(f"The gateway runs on CPUs {bench.gateway_cpus}, and the agent and the load on {bench.other_cpus}.")
