@@ -76,7 +76,9 @@ impl Client {
     /// Whatever an agent must not be quoted as saying.
     pub(super) fn secrets(&self, passed_on: &HeaderMap) -> Secrets {
         let callers = passed_on.iter().filter(|(name, _)| !TRACE_HEADERS.contains(&name.as_str()));
-        Secrets::new(self.credentials.values().chain(callers.map(|(_, value)| value.clone())), &self.urls)
+        // The first member of the baggage is the parent token.
+        let token = passed_on.get("baggage").and_then(|value| value.to_str().ok()?.split(',').next()?.parse().ok());
+        Secrets::new(self.credentials.values().chain(callers.map(|(_, value)| value.clone())).chain(token), &self.urls)
     }
 
     /// At the agent's own origin the configured URL's query is kept, since some agents take their key there.

@@ -2,7 +2,11 @@
 
 use http::HeaderValue;
 use percent_encoding::percent_decode_str;
+use serde_json::Value;
 use url::Url;
+
+use crate::proto::Message;
+use crate::proto::part::Content;
 
 const MAX_QUOTE: usize = 500;
 /// Hiding shorter values would garble ordinary words, and they are no secrets.
@@ -15,7 +19,11 @@ impl Secrets {
     pub(super) fn new(headers: impl Iterator<Item = HeaderValue>, urls: &[Url]) -> Secrets {
         let mut secrets = Vec::new();
         for value in headers {
-            secrets.extend(String::from_utf8_lossy(value.as_bytes()).split([' ', ';']).map(str::to_owned));
+            for word in String::from_utf8_lossy(value.as_bytes()).split([' ', ';']) {
+                // A cookie's value may be repeated without its name.
+                secrets
+                    .extend([word].into_iter().chain(word.split_once('=').map(|(_, value)| value)).map(String::from));
+            }
         }
         for url in urls {
             let values = url.query().into_iter().flat_map(|query| query.split('&'));
@@ -24,6 +32,9 @@ impl Secrets {
                 secrets.extend([value.to_owned(), percent_decode_str(value).decode_utf8_lossy().into_owned()]);
             }
         }
+        let quotable = secrets.iter().filter(|secret| secret.contains(['"', '\\']));
+        let escaped: Vec<_> = quotable.map(|secret| secret.replace('\\', r"\\").replace('"', "\\\"")).collect();
+        secrets.extend(escaped);
         secrets.retain(|secret| secret.len() >= MIN_SECRET && !secret.eq_ignore_ascii_case("bearer"));
         secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
         Secrets(secrets)
@@ -31,6 +42,35 @@ impl Secrets {
 
     pub(super) fn hide(&self, text: &str) -> String {
         self.0.iter().fold(text.to_owned(), |text, secret| text.replace(secret, "[secret]"))
+    }
+
+    pub(super) fn hide_in_message(&self, message: &mut Message) {
+        self.hide_in_json(&mut message.metadata);
+        for part in &mut message.parts {
+            match &mut part.content {
+                Some(Content::Text(text)) => *text = self.hide(text),
+                Some(Content::Data(json)) => self.hide_in_json(json),
+                _ => {}
+            }
+        }
+    }
+
+    /// JSON with no secret in it keeps its exact spelling.
+    fn hide_in_json(&self, json: &mut String) {
+        let Ok(original) = serde_json::from_str::<Value>(json) else { return };
+        let mut hidden = original.clone();
+        let mut unseen = vec![&mut hidden];
+        while let Some(value) = unseen.pop() {
+            match value {
+                Value::String(text) => *text = self.hide(text),
+                Value::Array(items) => unseen.extend(items),
+                Value::Object(members) => unseen.extend(members.values_mut()),
+                _ => {}
+            }
+        }
+        if hidden != original {
+            *json = hidden.to_string();
+        }
     }
 
     /// One short line, with no secret, control character or web page in it.

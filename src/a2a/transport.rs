@@ -43,6 +43,9 @@ pub(crate) trait Transport: Send + Sync {
     /// Fetches a task, with its artifacts and history.
     async fn get(&self, call: &Call, task_id: &str) -> Result<Task>;
 
+    /// Takes out of an agent's message whatever the agent was sent in confidence.
+    fn conceal(&self, call: &Call, message: &mut Message);
+
     /// Asks the agent to stop a task.
     async fn cancel(&self, call: &Call, task_id: &str) -> Result<()>;
 

@@ -166,6 +166,10 @@ impl Transport for Internal {
         Err(no_tasks())
     }
 
+    fn conceal(&self, call: &Call, message: &mut crate::proto::Message) {
+        self.client.secrets(&call.headers).hide_in_message(message);
+    }
+
     async fn cancel(&self, _: &Call, _: &str) -> Result<()> {
         Ok(())
     }

@@ -238,6 +238,10 @@ impl Transport for Remote {
         self.attempt(profile, Proof::Endpoint, get).await
     }
 
+    fn conceal(&self, call: &Call, message: &mut crate::proto::Message) {
+        self.client.secrets(&call.headers).hide_in_message(message);
+    }
+
     async fn cancel(&self, call: &Call, task_id: &str) -> Result<()> {
         let profile = &*self.profile().await?;
         let cancel = |route| {

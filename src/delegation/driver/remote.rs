@@ -16,7 +16,7 @@ use crate::delegation::agents::Agent;
 use crate::delegation::history::History;
 use crate::delegation::token::{scrub, scrub_task};
 use crate::error::{Error, Reason, Result};
-use crate::proto::Task;
+use crate::proto::{Message, Role, State, Task, TaskStatus, Update};
 
 /// After a stop, how long to wait for an agent to name the task that must be canceled.
 const LATE_TASK: Duration = Duration::from_secs(30);
@@ -162,11 +162,13 @@ impl Remote {
     }
 
     pub(super) fn get<'a>(&'a self, task_id: &'a str) -> impl Future<Output = Result<Box<Task>>> + Send {
-        self.agent.transport.get(&self.call, task_id).map(|task| task.map(scrubbed))
+        let (agent, call) = (&*self.agent, &self.call);
+        agent.transport.get(call, task_id).map(move |task| task.map(|task| scrubbed(agent, call, task)))
     }
 
     pub(super) fn find(&self) -> impl Future<Output = Option<Box<Task>>> + Send {
-        self.agent.transport.find(&self.call, &self.outgoing).map(|task| task.ok()?.map(scrubbed))
+        let (agent, call) = (&*self.agent, &self.call);
+        agent.transport.find(call, &self.outgoing).map(move |task| task.ok()?.map(|task| scrubbed(agent, call, task)))
     }
 
     fn poll_next(&mut self, context: &mut std::task::Context<'_>) -> Poll<Option<Result<Frame>>> {
@@ -175,6 +177,11 @@ impl Remote {
         match &mut next {
             Some(Ok(Frame::Update(update))) => {
                 scrub(update);
+                match update {
+                    Update::Task(task) => conceal(&self.agent, &self.call, &mut task.status, &mut task.history),
+                    Update::Status(update) => conceal(&self.agent, &self.call, &mut update.status, &mut []),
+                    Update::Artifact(_) | Update::Message(_) => {}
+                }
                 self.progress = Progress::Heard;
                 if self.unheard_since.take().is_some() {
                     self.agent.answered();
@@ -282,8 +289,17 @@ impl Remote {
     }
 }
 
-fn scrubbed(task: Task) -> Box<Task> {
-    let mut task = Box::new(task);
+fn scrubbed(agent: &Agent, call: &Call, mut task: Task) -> Box<Task> {
     scrub_task(&mut task);
-    task
+    conceal(agent, call, &mut task.status, &mut task.history);
+    Box::new(task)
+}
+
+/// Why a task failed goes into logs and spans, and agents often say it by repeating the request.
+fn conceal(agent: &Agent, call: &Call, status: &mut Option<TaskStatus>, history: &mut [Message]) {
+    let Some(status) = status else { return };
+    if matches!(status.state(), State::Failed | State::Rejected | State::AuthRequired) {
+        let said = history.iter_mut().filter(|message| message.role() != Role::User);
+        status.message.iter_mut().chain(said).for_each(|message| agent.transport.conceal(call, message));
+    }
 }
