@@ -50,6 +50,8 @@ reasons! {
     InvalidConfig = "INVALID_CONFIG", FailedPrecondition;
     /// The caller gave no valid credentials.
     Unauthenticated = "UNAUTHENTICATED", Unauthenticated;
+    /// The keys of a token's issuer cannot be fetched, so the token can be neither accepted nor refused.
+    IssuerUnavailable = "ISSUER_UNAVAILABLE", Unavailable;
     /// The caller may not do this.
     PermissionDenied = "PERMISSION_DENIED", PermissionDenied;
     /// No agent has that name.

@@ -6,6 +6,8 @@ mod card;
 mod channel;
 mod client;
 mod credentials;
+#[cfg(feature = "server")]
+mod document;
 pub(crate) mod extension;
 mod failure;
 mod internal;
@@ -19,6 +21,8 @@ pub(crate) mod wire;
 
 use std::sync::Arc;
 
+#[cfg(feature = "server")]
+pub(crate) use document::Document;
 pub(crate) use transport::{Call, Callback, Frame, Frames, Outgoing, Reply, Transport};
 
 use crate::config::{AgentConfig, Limits};

@@ -32,9 +32,9 @@ impl Secrets {
                 secrets.extend([value.to_owned(), percent_decode_str(value).decode_utf8_lossy().into_owned()]);
             }
         }
-        let quotable = secrets.iter().filter(|secret| secret.contains(['"', '\\']));
-        let escaped: Vec<_> = quotable.map(|secret| secret.replace('\\', r"\\").replace('"', "\\\"")).collect();
-        secrets.extend(escaped);
+        // Quoting a value escapes these characters, and leaves the pieces between them as they were.
+        let pieces: Vec<_> = secrets.iter().flat_map(|secret| secret.split(['"', '\\'])).map(String::from).collect();
+        secrets.extend(pieces);
         secrets.retain(|secret| secret.len() >= MIN_SECRET && !secret.eq_ignore_ascii_case("bearer"));
         secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
         Secrets(secrets)

@@ -1,6 +1,7 @@
 //! The doors. Each one only translates between its protocol and the engine.
 
 mod a2a;
+mod access;
 mod console;
 mod grpc;
 mod http;
@@ -8,49 +9,79 @@ mod listener;
 pub(crate) mod mcp;
 mod probes;
 mod push;
+mod rotating;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 
 use axum::Router;
+use futures_util::future::join_all;
 use tokio_util::sync::CancellationToken;
 
-use self::listener::Listener;
+pub(crate) use self::access::Guard;
+use self::listener::{Listener, Site, Tls};
+use crate::config::Config;
 use crate::delegation::Engine;
 use crate::error::Result;
 
 /// A gateway that has bound its listeners.
 pub(crate) struct Server {
     engine: Engine,
-    grpc: Listener,
-    http: Listener,
+    guard: Guard,
+    grpc: SocketAddr,
+    http: SocketAddr,
+    listeners: Vec<(Listener, Site)>,
     health: grpc::Health,
 }
 
 impl Server {
+    /// Fails if the settings would not let a server start, short of binding its addresses.
+    pub(crate) fn check(config: &Config) -> Result<()> {
+        config.listen.tls.as_ref().map(Tls::load).transpose()?;
+        access::check(config)
+    }
+
     /// Binds the addresses in the engine's config.
     pub(crate) async fn bind(engine: Engine) -> Result<Server> {
         let listen = &engine.config().listen;
+        let (guard, tls) = (Guard::new(&engine)?, listen.tls.as_ref().map(Tls::load).transpose()?);
+        let (for_grpc, for_http) = (Listener::bind("grpc", listen.grpc)?, Listener::bind("http", listen.http)?);
+        let for_probes = listen.probes.map(|address| Listener::bind("probes", address)).transpose()?;
+        let (grpc, http) = (for_grpc.address(), for_http.address());
+        let probes = for_probes.as_ref().map(|listener| listener.address().to_string());
+
         let health = grpc::Health::serving().await;
         let a2a = a2a::Door::open(&engine);
-        let grpc = Listener::bind("grpc", listen.grpc, grpc::routes(&engine, &health, &a2a)?)?;
-        let http = Listener::bind("http", listen.http, http_routes(&engine, &a2a, grpc.address()))?;
-        tracing::info!(grpc = %grpc.address(), http = %http.address(), "listening");
-        Ok(Server { engine, grpc, http, health })
+        let site = |routes| Site { routes, guard: guard.clone(), tls: tls.clone(), is_for_probes: false };
+        let mut listeners = vec![
+            (for_grpc, site(grpc::routes(&engine, &health, &a2a)?)),
+            (for_http, site(http_routes(&engine, &a2a, grpc))),
+        ];
+        let probe_site = || Site { tls: None, is_for_probes: true, ..site(probes::routes(&engine)) };
+        listeners.extend(for_probes.map(|listener| (listener, probe_site())));
+        tracing::info!(%grpc, %http, probes, tls = tls.is_some(), "listening");
+        if listen.allow_unauthenticated {
+            tracing::warn!("listen.allow_unauthenticated is set: whoever can connect may use every agent");
+        }
+        Ok(Server { engine, guard, grpc, http, listeners, health })
     }
 
     pub(crate) fn grpc_address(&self) -> SocketAddr {
-        self.grpc.address()
+        self.grpc
     }
 
     pub(crate) fn http_address(&self) -> SocketAddr {
-        self.http.address()
+        self.http
+    }
+
+    pub(crate) fn guard(&self) -> Guard {
+        self.guard.clone()
     }
 
     /// Serves until `stop` resolves, then drains the engine and closes the connections. The listeners stay open while
     /// it drains, since running work may still start sub-agents, and callers may still cancel.
     pub(crate) async fn run(self, stop: impl Future<Output = ()>) {
-        let Server { engine, grpc, http, health } = self;
+        let Server { engine, listeners, health, .. } = self;
         let drained = CancellationToken::new();
         let drain = async {
             stop.await;
@@ -58,7 +89,8 @@ impl Server {
             tokio::join!(engine.shutdown(engine.config().limits.drain_timeout.0), health.stop_serving());
             drained.cancel();
         };
-        tokio::join!(drain, grpc.serve(&drained), http.serve(&drained));
+        let serve = |(listener, site): (Listener, Site)| listener.serve(site, engine.config().listen.clone(), &drained);
+        tokio::join!(drain, join_all(listeners.into_iter().map(serve)));
     }
 }
 

@@ -9,6 +9,7 @@ use super::exit::{Exit, Failure};
 use super::output::{note, one_line, say, say_json, shell_word};
 use super::settings::{self, Settings};
 use super::{agents, delegate};
+use crate::api::Server;
 use crate::config::{AgentConfig, Config, JournalConfig, Secret};
 use crate::delegation::Engine;
 use crate::proto::{Agent, Health};
@@ -91,6 +92,10 @@ fn chosen(args: &Args) -> Result<(Config, Vec<String>), Failure> {
         return Err(Failure::usage("nothing to check: give an agent's URL, --config FILE or --agent NAME=URL"));
     }
     config.validate()?;
+    if args.only.is_none() {
+        // The files that a config names may exist only where it is deployed.
+        if args.offline { config.validate_exposure() } else { Server::check(&config) }?;
+    }
     Ok((config, names))
 }
 

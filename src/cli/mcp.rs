@@ -47,7 +47,8 @@ pub(super) async fn run(args: Args) -> Result<Exit, Failure> {
     let exporters = Exporters::install(true)?;
     let engine = Engine::new(config)?;
     if let Some(changes) = changes {
-        tokio::spawn(reload(changes, move |file| args.over(file), engine.clone()));
+        let running = engine.clone();
+        tokio::spawn(reload(changes, move |file| running.reconfigure(args.over(file)?), engine.clone()));
     }
     let served = serve_stdio(engine.clone(), stop).await;
     // Nobody is left to wait for, but the agents' tasks must still be canceled.

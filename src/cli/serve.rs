@@ -70,21 +70,23 @@ pub(super) async fn run(args: Args) -> Result<Exit, Failure> {
         tracing::warn!("no agents are configured; pass --agent NAME=URL or --config FILE");
     }
     if let Some(changes) = changes {
-        tokio::spawn(stop.clone().run_until_cancelled_owned(reload(changes, move |file| args.over(file), engine)));
+        let guard = server.guard();
+        let apply = move |file| guard.reconfigure(args.over(file)?);
+        tokio::spawn(stop.clone().run_until_cancelled_owned(reload(changes, apply, engine)));
     }
     server.run(stop.cancelled_owned()).await;
     exporters.flush().await;
     Ok(Exit::Success)
 }
 
-/// Applies each new version of the file, with the flags laid `over` it.
+/// Applies each new version of the file, and reports how that went.
 pub(super) async fn reload(
     mut changes: impl Stream<Item = Result<Config>> + Unpin,
-    over: impl Fn(Config) -> Result<Config>,
+    apply: impl Fn(Config) -> Result<()>,
     engine: Engine,
 ) {
     while let Some(file) = changes.next().await {
-        let applied = file.and_then(&over).and_then(|config| engine.reconfigure(config));
+        let applied = file.and_then(&apply);
         engine.telemetry().reloaded(applied.is_ok());
         match applied {
             Ok(()) => tracing::info!(agents = engine.config().agents.len(), "config reloaded"),

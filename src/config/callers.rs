@@ -8,6 +8,7 @@ use url::{Host, Url};
 
 use super::check::{Checked, Key};
 use super::{Config, Secret};
+use crate::error::{Error, Reason, Result};
 
 /// Shorter keys could be guessed.
 pub(crate) const MIN_KEY_LENGTH: usize = 16;
@@ -39,6 +40,10 @@ impl CallerConfig {
         self.agents.iter().any(|agent| agent == EVERY_AGENT)
     }
 
+    pub(crate) fn may_use(&self, agent: &str) -> bool {
+        self.uses_every_agent() || self.agents.iter().any(|allowed| allowed == agent)
+    }
+
     pub(crate) fn has_api_keys(&self) -> bool {
         !self.api_keys.is_empty() || self.api_keys_file.is_some()
     }
@@ -56,7 +61,7 @@ pub(crate) struct JwtConfig {
 }
 
 /// `jwt.jwks`: where the issuer's public keys are.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct JwksConfig {
     pub(crate) url: Option<Url>,
@@ -71,12 +76,26 @@ pub(crate) struct JwksConfig {
 #[derive(PartialEq, Eq, Hash)]
 enum Proof<'a> {
     Key(&'a str),
-    Token { issuer: &'a str, audience: &'a str, subject: &'a str },
+    Token { issuer: &'a str, audience: &'a str, subject: &'a str, jwks: &'a JwksConfig },
     Certificate(&'a str),
     Loopback,
 }
 
 impl Config {
+    /// Apart from `validate`, since it holds only for a gateway that listens, and flags may yet change the outcome.
+    pub(crate) fn validate_exposure(&self) -> Result<()> {
+        let (listen, is_settled) = (&self.listen, self.listen.allow_unauthenticated || !self.callers.is_empty());
+        let mut addresses = [("grpc", listen.grpc), ("http", listen.http)].into_iter();
+        let exposed = addresses.find(|(_, address)| !address.ip().to_canonical().is_loopback());
+        let Some((name, address)) = exposed.filter(|_| !is_settled) else { return Ok(()) };
+        let message = format!(
+            "listen.{name}: {address} is not loopback, so anyone who can reach it could use every agent; configure \
+             `callers`, or accept that with --allow-unauthenticated (listen.allow_unauthenticated). To expose only the \
+             probes and metrics, use --probes (listen.probes)"
+        );
+        Err(Error::new(Reason::InvalidConfig, message))
+    }
+
     pub(super) fn check_callers(&self, top: &Key) -> Checked {
         let mut proofs = HashSet::new();
         let mut claim = |key: Key, proof| key.require(proofs.insert(proof), "already stands for a caller");
@@ -87,9 +106,9 @@ impl Config {
             for (index, secret) in caller.api_keys.iter().enumerate() {
                 claim(key.at("api_keys").at(index), Proof::Key(secret.expose().trim()))?;
             }
-            if let Some(JwtConfig { issuer, audience, subjects, .. }) = &caller.jwt {
+            if let Some(JwtConfig { issuer, audience, subjects, jwks }) = &caller.jwt {
                 for (index, subject) in subjects.iter().enumerate() {
-                    claim(key.at("jwt").at("subjects").at(index), Proof::Token { issuer, audience, subject })?;
+                    claim(key.at("jwt").at("subjects").at(index), Proof::Token { issuer, audience, subject, jwks })?;
                 }
             }
             for (index, name) in caller.certificate_names.iter().enumerate() {
@@ -143,9 +162,9 @@ fn check_jwt(jwt: &JwtConfig, key: &Key) -> Checked {
 }
 
 /// Whether a host can only mean this machine.
-pub(crate) fn is_loopback(host: Host<&str>) -> bool {
+fn is_loopback(host: Host<&str>) -> bool {
     match host {
-        Host::Domain(name) => name == "localhost" || name.ends_with(".localhost"),
+        Host::Domain(name) => name == "localhost",
         Host::Ipv4(address) => address.is_loopback(),
         Host::Ipv6(address) => address.to_canonical().is_loopback(),
     }

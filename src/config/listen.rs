@@ -72,6 +72,18 @@ impl Default for ListenConfig {
 }
 
 impl ListenConfig {
+    /// Takes from the settings of a `running` gateway what it cannot change, and says whether any of that differed.
+    pub(crate) fn keep_sockets_of(&mut self, running: &ListenConfig) -> bool {
+        let kept = ListenConfig {
+            public_url: self.public_url.clone(),
+            public_grpc: self.public_grpc.clone(),
+            allowed_origins: self.allowed_origins.clone(),
+            allowed_hosts: self.allowed_hosts.clone(),
+            ..running.clone()
+        };
+        std::mem::replace(self, kept) != *self
+    }
+
     pub(super) fn check(&self, key: &Key) -> Checked {
         if let Some(url) = &self.public_url {
             key.at("public_url").http_url(url)?;

@@ -2,6 +2,7 @@
 
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
+mod access;
 mod bad_input;
 mod bindings;
 mod cases;
@@ -29,7 +30,10 @@ mod push;
 mod reload;
 mod replay;
 mod replicas;
+mod secrets;
 mod served;
+mod slow_clients;
 mod support;
 mod telemetry;
+mod tls;
 mod tools;

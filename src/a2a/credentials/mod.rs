@@ -119,7 +119,7 @@ impl Source {
     }
 }
 
-async fn read_secret(key: &str, path: &Path) -> Result<String> {
+pub(super) async fn read_secret(key: &str, path: &Path) -> Result<String> {
     match tokio::fs::read_to_string(path).await {
         Ok(text) if text.trim().is_empty() => Err(invalid(format!("{key}: {} is empty", path.display()))),
         Ok(text) => Ok(text.trim().to_owned()),
@@ -127,7 +127,7 @@ async fn read_secret(key: &str, path: &Path) -> Result<String> {
     }
 }
 
-fn sensitive(key: &str, scheme: &str, secret: &str) -> Result<HeaderValue> {
+pub(super) fn sensitive(key: &str, scheme: &str, secret: &str) -> Result<HeaderValue> {
     let value = HeaderValue::try_from(format!("{scheme}{}", secret.trim()));
     let mut value =
         value.map_err(|_| invalid(format!("{key}: a header cannot hold a line break or control character")))?;

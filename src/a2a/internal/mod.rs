@@ -22,7 +22,7 @@ use super::{Call, Frame, Frames, Outgoing, Reply, Transport};
 use crate::config::{AgentConfig, Limits};
 use crate::error::{Error, Reason, Result};
 use crate::proto::internal_agent_client::InternalAgentClient;
-use crate::proto::{Agent, Health, Part, RunRequest, Task};
+use crate::proto::{Agent, Health, Message, Part, RunRequest, Task};
 
 const HEALTH_TIMEOUT: Duration = Duration::from_secs(10);
 /// The agent has the same deadline, rounded, and may be the first to notice that it has passed.
@@ -166,7 +166,7 @@ impl Transport for Internal {
         Err(no_tasks())
     }
 
-    fn conceal(&self, call: &Call, message: &mut crate::proto::Message) {
+    fn conceal(&self, call: &Call, message: &mut Message) {
         self.client.secrets(&call.headers).hide_in_message(message);
     }
 

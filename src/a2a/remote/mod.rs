@@ -21,7 +21,7 @@ use super::wire::Dialect;
 use super::{Call, Callback, Frames, Outgoing, Reply, Transport};
 use crate::config::{AgentConfig, Limits};
 use crate::error::{Error, Reason, Result};
-use crate::proto::{Agent, Task};
+use crate::proto::{Agent, Message, Task};
 
 /// How many pages of the newest tasks are searched for a lost message.
 const PAGES_TO_SEARCH: usize = 4;
@@ -238,7 +238,7 @@ impl Transport for Remote {
         self.attempt(profile, Proof::Endpoint, get).await
     }
 
-    fn conceal(&self, call: &Call, message: &mut crate::proto::Message) {
+    fn conceal(&self, call: &Call, message: &mut Message) {
         self.client.secrets(&call.headers).hide_in_message(message);
     }
 

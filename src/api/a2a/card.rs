@@ -14,12 +14,13 @@ use super::fault::Result;
 use super::http::version_in;
 use crate::a2a::extension;
 use crate::a2a::wire::Dialect;
-use crate::config::{Config, ExposeConfig};
+use crate::api::access::API_KEY_HEADER;
+use crate::config::{CallerConfig, Config, ExposeConfig};
 use crate::delegation::Caller;
 use crate::proto::{Agent, Health, Skill};
 
 /// Where a card is, under its agent's path.
-pub(super) const PATHS: [&str; 2] = [".well-known/agent-card.json", ".well-known/agent.json"];
+pub(crate) const PATHS: [&str; 2] = [".well-known/agent-card.json", ".well-known/agent.json"];
 
 /// A way for callers to prove who they are.
 enum Scheme {
@@ -28,9 +29,15 @@ enum Scheme {
     ClientCertificate,
 }
 
-/// The schemes that the gateway enforces, by name. Any one of them is enough.
-fn security_schemes(_config: &Config) -> Vec<(&'static str, Scheme)> {
-    Vec::new()
+/// The schemes that the agent's callers are known by. Any one of them is enough.
+fn security_schemes(config: &Config, agent: &str) -> Vec<(&'static str, Scheme)> {
+    let any = |has: fn(&CallerConfig) -> bool| config.callers.values().any(|it| it.may_use(agent) && has(it));
+    let schemes = [
+        (any(|caller| caller.has_api_keys() || caller.jwt.is_some()), "bearer", Scheme::Bearer),
+        (any(CallerConfig::has_api_keys), "apiKey", Scheme::ApiKey { header: API_KEY_HEADER }),
+        (any(|caller| !caller.certificate_names.is_empty()), "clientCertificate", Scheme::ClientCertificate),
+    ];
+    schemes.into_iter().filter_map(|(accepted, name, scheme)| accepted.then_some((name, scheme))).collect()
 }
 
 /// Where clients reach an agent.
@@ -63,9 +70,10 @@ pub(super) async fn serve(door: &Door, name: Option<&str>, request: &Parts) -> R
 fn addresses(door: &Door, config: &Config, name: Option<&str>, request: &Parts) -> Addresses {
     let host = request.headers.get(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
     let host = host.or_else(|| request.uri.authority().cloned()).unwrap_or(Authority::from_static("localhost"));
+    let scheme = request.extensions.get().map_or("http", http::uri::Scheme::as_str);
     let (base, grpc) = match &config.listen.public_url {
         Some(url) => (format!("{}{}", url.origin().ascii_serialization(), url.path().trim_end_matches('/')), None),
-        None => (format!("http://{host}"), door.grpc_port.get().map(|port| format!("{}:{port}", host.host()))),
+        None => (format!("{scheme}://{host}"), door.grpc_port.get().map(|port| format!("{}:{port}", host.host()))),
     };
     Addresses {
         http: name.map_or(base.clone(), |name| format!("{base}/a2a/{name}")),
@@ -116,7 +124,7 @@ fn card(config: &Config, agent: &Agent, expose: &ExposeConfig, at: &Addresses, h
         card["url"] = at.http.as_str().into();
         card["preferredTransport"] = "JSONRPC".into();
     }
-    add_security(&mut card, &security_schemes(config), hybrid);
+    add_security(&mut card, &security_schemes(config, &agent.name), hybrid);
     card
 }
 

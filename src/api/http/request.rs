@@ -3,7 +3,6 @@
 use std::mem;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
 use axum::body::Body;
 use axum::extract::{Query, Request};
@@ -20,9 +19,6 @@ use crate::a2a::wire::nests_deeper;
 use crate::config::Limits;
 use crate::delegation::{Caller, Engine, Origin};
 use crate::error::{Error, Reason};
-
-/// How long a body may take to arrive, from the end of the headers.
-const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// One request to a known route.
 pub(super) struct Call {
@@ -101,14 +97,14 @@ pub(in crate::api) async fn read_json(headers: &HeaderMap, body: Body, limits: &
     if body.size_hint().lower() > size.0 as u64 {
         return Err(too_large().into());
     }
-    let bytes = match tokio::time::timeout(BODY_TIMEOUT, Limited::new(body, size.0).collect()).await {
-        Ok(Ok(body)) => body.to_bytes(),
-        Ok(Err(error)) if error.is::<LengthLimitError>() => return Err(too_large().into()),
-        Ok(Err(error)) => return Err(Error::new(Reason::InvalidRequest, format!("the body broke off: {error}")).into()),
-        Err(_) => {
-            let message = format!("the body did not arrive within {} seconds", BODY_TIMEOUT.as_secs());
-            return Err(Refusal::invalid(StatusCode::REQUEST_TIMEOUT, message));
-        }
+    let bytes = match Limited::new(body, size.0).collect().await {
+        Ok(body) => body.to_bytes(),
+        Err(error) if error.is::<LengthLimitError>() => return Err(too_large().into()),
+        // The listener ends a body that is late with a status.
+        Err(error) => match error.source().and_then(|cause| cause.downcast_ref::<tonic::Status>()) {
+            Some(late) => return Err(Refusal::invalid(StatusCode::REQUEST_TIMEOUT, late.message())),
+            None => return Err(Error::new(Reason::InvalidRequest, format!("the body broke off: {error}")).into()),
+        },
     };
     // A web page can send any other type to any address without asking first.
     if !bytes.is_empty() && !declares_json(headers) {
@@ -138,13 +134,6 @@ mod tests {
 
     use super::*;
     use crate::config::Size;
-
-    #[tokio::test(start_paused = true)]
-    async fn a_body_that_never_ends_is_given_up_on() {
-        let body = Body::from_stream(stream::pending::<Result<Bytes, Infallible>>());
-        let refusal = read_json(&HeaderMap::new(), body, &Limits::default()).await.unwrap_err();
-        assert_eq!(refusal.status, StatusCode::REQUEST_TIMEOUT);
-    }
 
     #[tokio::test]
     async fn a_body_of_unknown_length_is_cut_off_at_the_limit() {

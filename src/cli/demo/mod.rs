@@ -40,6 +40,9 @@ pub(super) struct Args {
     /// Where to listen for HTTP [default: 127.0.0.1:7411, or a free port]
     #[arg(long, value_name = "ADDR", value_parser = serve::address)]
     http: Option<SocketAddr>,
+    /// Let the addresses be other than loopback, as in a container
+    #[arg(long)]
+    allow_unauthenticated: bool,
 }
 
 pub(super) async fn run(args: Args) -> Result<Exit, Failure> {
@@ -51,6 +54,7 @@ pub(super) async fn run(args: Args) -> Result<Exit, Failure> {
     let mut config = Config::default();
     config.listen.grpc = args.grpc.unwrap_or_else(|| if_free(config.listen.grpc));
     config.listen.http = args.http.unwrap_or_else(|| if_free(config.listen.http));
+    config.listen.allow_unauthenticated = args.allow_unauthenticated;
     config.journal.state_dir = state.0.clone();
     config.limits.drain_timeout = Span::seconds(0);
     let mut listeners = Vec::new();

@@ -4,6 +4,7 @@
 
 #![allow(dead_code, unused_imports)]
 
+mod authority;
 mod collector;
 mod dice;
 mod doors;
@@ -20,6 +21,7 @@ mod valkey;
 mod wait;
 pub(crate) mod wire;
 
+pub(crate) use self::authority::Authority;
 pub(crate) use self::collector::{Collector, Export, Span};
 pub(crate) use self::dice::Dice;
 pub(crate) use self::doors::{EventStream, Sent, fetch, json_lines, mcp_client, tool_call};

@@ -30,6 +30,11 @@ impl Valkey {
         format!("redis://{}", self.address)
     }
 
+    /// Where it logs every write.
+    pub(crate) fn folder(&self) -> &std::path::Path {
+        self.folder.path()
+    }
+
     pub(crate) fn kill(&mut self) {
         self.process.kill();
     }

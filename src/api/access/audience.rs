@@ -1,0 +1,33 @@
+//! Who a route is for. Whatever is not named here is for callers alone, so a new route starts out closed.
+
+use http::Method;
+use http::request::Parts;
+
+use crate::api::a2a::CARD_PATHS;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Audience {
+    Anyone,
+    /// The metrics name every agent and caller. They are for this machine, and for callers who may use every agent.
+    Operators,
+    Callers,
+}
+
+pub(super) fn of(request: &Parts) -> Audience {
+    let path = request.uri.path();
+    let is_public = match request.method {
+        Method::GET | Method::HEAD if path == "/metrics" => return Audience::Operators,
+        Method::GET | Method::HEAD => {
+            matches!(path, "/healthz" | "/readyz" | "/") || path.starts_with("/console/") || is_card(path)
+        }
+        // An agent's callback brings the token of its own task.
+        Method::POST => path.starts_with("/v1/push/") || path.starts_with("/grpc.health.v1.Health/"),
+        _ => false,
+    };
+    if is_public { Audience::Anyone } else { Audience::Callers }
+}
+
+fn is_card(path: &str) -> bool {
+    let under_agent = path.strip_prefix("/a2a/").and_then(|rest| Some(rest.split_once('/')?.1));
+    under_agent.or_else(|| path.strip_prefix('/')).is_some_and(|rest| CARD_PATHS.contains(&rest))
+}
