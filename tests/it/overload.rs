@@ -153,6 +153,48 @@ mod quotas {
         assert_overloaded(&gateway, go(), "quota.concurrency").await;
     }
 
+    /// Two callers, `a` and `b`, each with this quota, and two agents at the same URL.
+    async fn with_callers(url: &str, quota: &str, agents_quota: &str) -> Gateway {
+        let caller =
+            |name| format!("{name}: {{ agents: ['*'], api_keys: [key-of-the-caller-{name}], quota: {{ {quota} }} }}");
+        let agents = format!("agent: {{ url: '{url}', quota: {{ {agents_quota} }} }}, other: {{ url: '{url}' }}");
+        Gateway::start(&format!("agents: {{ {agents} }}\ncallers: {{ {}, {} }}", caller("a"), caller("b"))).await
+    }
+
+    fn by(caller: &str, request: DelegateRequest) -> tonic::Request<DelegateRequest> {
+        let mut request = tonic::Request::new(request);
+        request.metadata_mut().insert("x-api-key", format!("key-of-the-caller-{caller}").parse().unwrap());
+        request
+    }
+
+    #[tokio::test]
+    async fn a_callers_quota_spans_its_agents_and_spares_other_callers() {
+        for quota in ["concurrency: 2", "rate: 1/h, burst: 2"] {
+            let agent = gated(&Gate::new()).await;
+            let gateway = with_callers(&agent.url(), quota, "concurrency: 1").await;
+            gateway.detach(by("a", go())).await.unwrap();
+            assert_overloaded(&gateway, by("a", go()), "agent \"agent\": its `quota").await;
+            gateway.detach(by("a", ask("other", "go"))).await.unwrap();
+            assert_overloaded(&gateway, by("a", ask("other", "go")), "caller \"a\": its `quota").await;
+            gateway.detach(by("b", ask("other", "go"))).await.unwrap();
+        }
+    }
+
+    #[tokio::test]
+    async fn a_tree_does_not_starve_on_the_place_that_its_root_holds() {
+        let agent = gated(&Gate::new()).await;
+        let gateway = with_callers(&agent.url(), "concurrency: 1", "concurrency: 2").await;
+        let _root = running(&gateway, by("a", go())).await;
+        let token = agent.first(Call::Stream).await.message()["metadata"]["baton.parent"].as_str().unwrap().to_owned();
+        let parent = Some(baton::proto::Parent { token, ..Default::default() });
+        let child = |caller, name| by(caller, DelegateRequest { parent: parent.clone(), ..ask(name, "go") });
+
+        gateway.detach(child("a", "agent")).await.unwrap();
+        assert_overloaded(&gateway, child("a", "agent"), "agent \"agent\"").await;
+        gateway.detach(child("b", "other")).await.unwrap();
+        assert_overloaded(&gateway, child("b", "other"), "caller \"b\"").await;
+    }
+
     #[tokio::test]
     async fn every_door_says_when_to_try_again() {
         let agent = prompt().await;
