@@ -73,6 +73,11 @@ impl Client {
         self.has_certificate || !self.credentials.is_empty()
     }
 
+    /// Fails if the credentials cannot be had, as when a token server refuses.
+    pub(super) async fn obtain_credentials(&self) -> Result<()> {
+        self.credentials.apply(&mut HeaderMap::new()).await
+    }
+
     /// Whatever an agent must not be quoted as saying.
     pub(super) fn secrets(&self, passed_on: &HeaderMap) -> Secrets {
         let callers = passed_on.iter().filter(|(name, _)| !TRACE_HEADERS.contains(&name.as_str()));

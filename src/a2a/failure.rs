@@ -96,7 +96,9 @@ impl Failure {
         if let Some(failure) = Failure::of_json(&json["error"], secrets).filter(|_| !status_rules) {
             return failure;
         }
-        let (meaning, advice) = meaning_of_http(head.status.as_u16(), target, moved);
+        let wait = retry_after(&head.headers);
+        let (meaning, mut advice) = meaning_of_http(head.status.as_u16(), target, moved);
+        advice.extend(wait.map(|wait| format!(" (it asks for a pause of {}s)", wait.as_secs())));
         let words =
             [&json["error"]["message"], &json["error_description"], &json["error"], &json["message"], &json["detail"]];
         let said = match words.into_iter().find_map(Value::as_str) {
@@ -108,7 +110,7 @@ impl Failure {
         let said = if silent { String::new() } else { format!(": {said}") };
         let message = format!("HTTP {} from {}{said}{}", head.status, shown(&target.url), secrets.hide(&advice));
         let Failure { error, refusal } = Failure::new(meaning, message);
-        Failure { error: error.with_retry_after(retry_after(&head.headers)), refusal }
+        Failure { error: error.with_retry_after(wait), refusal }
     }
 }
 

@@ -31,7 +31,7 @@ async fn card_of(peer: &Peer) -> Value {
 }
 
 /// Where the card's first interface is, as `host:port`.
-async fn endpoint_of(peer: &Peer) -> String {
+pub(crate) async fn endpoint_of(peer: &Peer) -> String {
     let card = card_of(peer).await;
     card["supportedInterfaces"][0]["url"].as_str().unwrap().trim_start_matches("http://").trim_end_matches('/').into()
 }

@@ -17,10 +17,12 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, copy_bidirectional};
 use tokio::net::{TcpListener, TcpStream};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::bindings::{describe, refusal};
+use crate::bindings::{describe, endpoint_of, refusal};
 use crate::discovery::{answering, works};
 use crate::support::wire::{chunk, status};
-use crate::support::{Call, Dialect, Gateway, Received, Reply, Script, ScriptedAgent, ask, baton, eventually, run};
+use crate::support::{
+    Call, Dialect, Gateway, Peer, Received, Reply, Script, ScriptedAgent, Sdk, ask, baton, eventually, run,
+};
 
 async fn gateway_for(url: &str, keys: &str) -> Gateway {
     Gateway::start(&format!("agents: {{ agent: {{ url: '{url}', {keys} }} }}")).await
@@ -260,6 +262,29 @@ async fn private_authority_and_rotating_client_certificate_work_and_their_absenc
     fs::write(gateway.config_file().with_file_name("client.pem"), authority.issue("gateway")).unwrap();
     works(&gateway, "agent").await;
     assert_eq!(agent.messages(), 1);
+}
+
+#[tokio::test]
+async fn grpc_is_spoken_over_tls_with_a_client_certificate() {
+    let (endpoint, authority) = (endpoint_of(Peer::shared(Sdk::Python1Grpc).await).await, Authority::new("ours"));
+    let (address, _front) = authority.guard("127.0.0.1", endpoint.parse().unwrap()).await;
+    let launch = Gateway::launch(&format!("agents: {{ agent: {{ url: 'https://{address}', binding: grpc, {TLS} }} }}"));
+    let gateway = launch.file("ca.pem", authority.0.pem()).file("client.pem", authority.issue("gateway")).start().await;
+    assert_eq!(gateway.stream(ask("agent", "hi")).await.checked().text, "echo: hi");
+}
+
+#[tokio::test]
+async fn only_listed_headers_are_forwarded_and_a_configured_credential_wins() {
+    let agent = answering(Dialect::V1_0).start().await;
+    let keys = "credentials: { api_key: ours }, forward_headers: [X-User, x-api-key]";
+    let gateway = gateway_for(&agent.url(), keys).await;
+    let mut request = tonic::Request::new(ask("agent", "hi"));
+    for name in ["x-user", "x-api-key", "cookie"] {
+        request.metadata_mut().insert(name, "theirs".parse().unwrap());
+    }
+    gateway.delegate(request).await.unwrap();
+    let sent = agent.first(Call::Stream).await;
+    assert_eq!(["x-user", "x-api-key", "cookie"].map(|name| sent.header(name)), [Some("theirs"), Some("ours"), None]);
 }
 
 #[tokio::test]

@@ -50,8 +50,8 @@ async fn real_agents_are_understood_whatever_their_card_claims() {
         let claim = if matches!(sdk, Sdk::Python0_2 | Sdk::Python0_3) { Dialect::V1_0 } else { Dialect::V0_3 };
         let (peer, liar) = (Peer::shared(sdk).await, Script::new(claim).start().await);
         let card_url = format!("{}/.well-known/agent-card.json", liar.url());
-        let gateway =
-            Gateway::start(&format!("agents: {{ agent: {{ url: '{}', card_url: '{card_url}' }} }}", peer.url())).await;
+        let url = peer.url() + if sdk == Sdk::JavaScript1 { "/jsonrpc" } else { "" };
+        let gateway = Gateway::start(&format!("agents: {{ agent: {{ url: '{url}', card_url: '{card_url}' }} }}")).await;
         assert_eq!(gateway.stream(ask("agent", "hi")).await.checked().text, "echo: hi", "{sdk:?}");
         assert!(describe(&gateway, "agent").await.warnings[0].starts_with("its card says A2A"), "{sdk:?}");
     }
@@ -130,7 +130,9 @@ async fn card_at_the_root_counts_only_if_it_names_the_configured_path() {
         let agent = answering(Dialect::V1_0).without_card().under("/rpc").on_with(Call::Other, root).start().await;
         let gateway = Gateway::before(&agent.url()).await;
         works(&gateway, "agent").await;
-        assert_eq!(!describe(&gateway, "agent").await.card_url.is_empty(), has_card);
+        let described = describe(&gateway, "agent").await;
+        let is_told = described.warnings.iter().any(|warning| warning.contains("root is for another path"));
+        assert_eq!((!described.card_url.is_empty(), !is_told), (has_card, has_card));
     }
 }
 
@@ -158,7 +160,8 @@ async fn reply_that_does_not_prove_that_nothing_ran_is_never_followed_by_a_secon
         (Reply::http(303, "text/plain", "").header("location", "/"), "BAD_REPLY"),
         (Reply::sse([task("working")]).then_error(-32601, "Method not found"), "AGENT_UNSUPPORTED"),
     ] {
-        let agent = Script::new(Dialect::V1_0).without_card().on(Call::Stream, reply).start().await;
+        let script = Script::new(Dialect::V1_0).without_card().on(Call::Get, Reply::error(-32001, "Task not found"));
+        let agent = script.on(Call::Stream, reply).start().await;
         let gateway = Gateway::before(&agent.url()).await;
         assert_eq!(refusal(&gateway, "agent").await.0, reason);
         let others = agent.received(Call::Other).into_iter().filter(|request| !request.message().is_null());

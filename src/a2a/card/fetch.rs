@@ -47,12 +47,17 @@ pub(super) fn is_card_url(url: &Url) -> bool {
 
 /// Fetches the card, or revalidates the `known` one. No error means that a message was sent.
 pub(in crate::a2a) async fn fetch(client: &Client, agent: &AgentConfig, known: Option<&Served>) -> Result<Fetched> {
+    // Otherwise a token server's refusal would pass for the agent's, and be asked for again at each place.
+    client.obtain_credentials().await?;
     let Ok(fetched) = tokio::time::timeout(TIMEOUT, search(client, agent, known)).await else {
         let message = format!("{} did not answer the request for its card in {TIMEOUT:?}", shown(&agent.url));
         return Err(Error::new(Reason::AgentUnreachable, message));
     };
     fetched.map_err(|error| match error.reason() {
-        Reason::StreamBroken => Error::new(Reason::AgentUnreachable, format!("cannot fetch the card: {error}")),
+        Reason::StreamBroken => {
+            let advice = if agent.url.scheme() == "http" { "; if it speaks TLS, use https://" } else { "" };
+            Error::new(Reason::AgentUnreachable, format!("cannot fetch the card: {error}{advice}"))
+        }
         _ => error,
     })
 }
@@ -72,14 +77,15 @@ async fn search(client: &Client, agent: &AgentConfig, known: Option<&Served>) ->
     }
     places.sort_by_key(|(url, _)| known.is_none_or(|known| known.url != *url));
 
-    let mut doubt = None;
+    let (mut doubt, mut other_card) = (None, "");
     for (url, is_own) in places {
         match get(client, &url, known).await {
             // A card at the root may be that of another agent on the same host.
             Ok(served) if is_own || names_path(&served, prefix) => {
                 return Ok(Fetched { lifetime: served.lifetime, served: Ok(served) });
             }
-            Ok(_) | Err(Failure { refusal: Some(_), .. }) => {}
+            Ok(_) => other_card = "; the card at the host's root is for another path",
+            Err(Failure { refusal: Some(_), .. }) => {}
             Err(Failure { error, .. }) => match error.reason() {
                 // A gRPC port does not speak HTTP/1.1.
                 Reason::StreamBroken | Reason::BadReply if agent.binding == Some(Binding::Grpc) => break,
@@ -97,7 +103,7 @@ async fn search(client: &Client, agent: &AgentConfig, known: Option<&Served>) ->
             Ok(Fetched { served: Err(format!("no card could be read ({error})")), lifetime: DOUBTFUL_LIFETIME })
         }
         None => {
-            let why = format!("no card at {} (tried both well-known paths)", shown(&agent.url));
+            let why = format!("no card at {} (tried both well-known paths{other_card})", shown(&agent.url));
             Ok(Fetched { served: Err(why), lifetime: DEFAULT_LIFETIME })
         }
     }

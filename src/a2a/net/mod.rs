@@ -94,7 +94,7 @@ fn failure(url: &Url, error: &hyper_util::client::legacy::Error) -> Error {
     let unreachable = |text: String| Error::new(Reason::AgentUnreachable, text);
     match causes(error).find_map(|cause| cause.downcast_ref()) {
         Some(rustls::Error::InvalidCertificate(why)) => {
-            untrusted(format!("the certificate of {origin} is not trusted ({why}); for a private CA, set tls.ca_file"))
+            untrusted(format!("the certificate of {origin} is not trusted: {}", tls::explain(why)))
         }
         // In TLS 1.3 a server refuses the client's certificate only after the client has finished its handshake.
         Some(rustls::Error::AlertReceived(alert)) if tls::concerns_certificate(*alert) => Error::new(

@@ -7,7 +7,7 @@ use std::sync::{Arc, LazyLock};
 use parking_lot::Mutex;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
-use rustls::{AlertDescription, ClientConfig, RootCertStore};
+use rustls::{AlertDescription, CertificateError, ClientConfig, RootCertStore};
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 use tonic::codegen::StdError;
@@ -103,6 +103,21 @@ fn certificates(key: &str, pem: &[u8]) -> Result<Vec<CertificateDer<'static>>> {
 
 fn invalid(key: &str, why: impl Display) -> Error {
     Error::new(Reason::InvalidConfig, format!("tls.{key}: {why}"))
+}
+
+/// Why a server's certificate was refused, and what to do.
+pub(super) fn explain(error: &CertificateError) -> String {
+    match error {
+        CertificateError::UnknownIssuer | CertificateError::BadSignature => {
+            "no known authority signed it; for a private CA, set tls.ca_file".into()
+        }
+        CertificateError::Expired | CertificateError::ExpiredContext { .. } => "it has expired; renew it".into(),
+        // This is what `openssl req -x509` makes by default. The verifier's error has no type that can be named here.
+        CertificateError::Other(other) if format!("{other:?}").contains("CaUsedAsEndEntity") => {
+            "it is marked as an authority; issue one with basicConstraints=CA:FALSE, and trust it in tls.ca_file".into()
+        }
+        other => other.to_string(),
+    }
 }
 
 pub(super) fn concerns_certificate(alert: AlertDescription) -> bool {

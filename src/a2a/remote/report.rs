@@ -25,7 +25,15 @@ impl Remote {
         match doubt {
             Ok(None) => agent.set_health(Health::Ready),
             Ok(Some(doubt)) => agent.warnings.push(doubt),
-            Err(error) => (agent.health, agent.error) = (Health::Unavailable.into(), Some((&error).into())),
+            Err(error) => {
+                // Whatever keeps Baton from the endpoint has hidden the card too, and need not be told twice.
+                if let Some(Err(why)) = self.profile.last().as_ref().map(|profile| &profile.served)
+                    && (error.reason() != Reason::BadReply || error.to_string().contains(why))
+                {
+                    agent.warnings.clear();
+                }
+                (agent.health, agent.error) = (Health::Unavailable.into(), Some((&error).into()));
+            }
         }
         agent
     }
