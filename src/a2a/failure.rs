@@ -93,7 +93,10 @@ impl Failure {
         let json: Value = serde_json::from_slice(&body).unwrap_or_default();
         // These come from whatever stands in front of the agent, and say more than any code in the body.
         let status_rules = matches!(head.status.as_u16(), 300..=399 | 401 | 403 | 413 | 429 | 502..=504);
-        if let Some(failure) = Failure::of_json(&json["error"], secrets).filter(|_| !status_rules) {
+        // Any API in Google's style says NOT_FOUND of an unknown path. An agent that means a task says so.
+        let no_such_path =
+            json["error"]["status"] == "NOT_FOUND" && !json["error"].to_string().to_ascii_lowercase().contains("task");
+        if let Some(failure) = Failure::of_json(&json["error"], secrets).filter(|_| !status_rules && !no_such_path) {
             return failure;
         }
         let wait = retry_after(&head.headers);

@@ -260,3 +260,10 @@ async fn check_tests_the_endpoint_behind_a_good_card_and_starts_no_work() {
     let checked = run(baton().args(["check", &other.url()])).await;
     assert!(!checked.status.success() && checked.stdout.contains("nothing shows that it is an A2A"), "{checked:?}");
 }
+
+#[tokio::test]
+async fn another_apis_unknown_path_is_not_taken_for_an_unknown_task() {
+    let other = Gateway::start("agents: {}").await;
+    let checked = run(baton().args(["check", &other.url("/elsewhere")])).await;
+    assert!(!checked.status.success() && checked.stdout.contains("no A2A endpoint either"), "{checked:?}");
+}
