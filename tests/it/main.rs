@@ -11,6 +11,7 @@ mod config;
 mod console;
 mod conventions;
 mod credentials;
+mod deploy;
 mod discovery;
 mod doors;
 mod durability;
