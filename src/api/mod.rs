@@ -82,14 +82,17 @@ impl Server {
     /// it drains, since running work may still start sub-agents, and callers may still cancel.
     pub(crate) async fn run(self, stop: impl Future<Output = ()>) {
         let Server { engine, listeners, health, .. } = self;
-        let drained = CancellationToken::new();
+        let (draining, drained) = (CancellationToken::new(), CancellationToken::new());
         let drain = async {
             stop.await;
             tracing::info!("draining");
+            draining.cancel();
             tokio::join!(engine.shutdown(engine.config().limits.drain_timeout.0), health.stop_serving());
             drained.cancel();
         };
-        let serve = |(listener, site): (Listener, Site)| listener.serve(site, engine.config().listen.clone(), &drained);
+        let serve = |(listener, site): (Listener, Site)| {
+            listener.serve(site, engine.config().listen.clone(), &draining, &drained)
+        };
         tokio::join!(drain, join_all(listeners.into_iter().map(serve)));
     }
 }

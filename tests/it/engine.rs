@@ -10,8 +10,8 @@ use tonic::{Code, Request};
 
 use crate::support::wire::{TASK_ID, chunk, message, status, task};
 use crate::support::{
-    Call, ClosedPort, Dialect, Gate, Gateway, Reply, Script, ScriptedAgent, Transcript, ask, error_info, eventually,
-    until,
+    Call, ClosedPort, Dialect, Gate, Gateway, Live, Proxy, Reply, Script, ScriptedAgent, Transcript, ask, error_info,
+    eventually, until,
 };
 
 /// Long enough for a loaded machine to reach the agent first.
@@ -448,6 +448,28 @@ mod shutdown {
         assert_eq!(live.finish().await.checked().text, "Half more");
         gateway.process.finish().await.success();
         assert_eq!(agent.messages(), 1);
+    }
+
+    #[tokio::test]
+    async fn client_of_a_draining_gateway_takes_new_calls_to_another() {
+        let finish = Gate::new();
+        let slow = ScriptedAgent::streaming(half().wait(&finish).then([status("completed")])).await;
+        let quick = ScriptedAgent::streaming(Reply::sse([status("completed").says("ok")])).await;
+        let (old, new) =
+            (Gateway::limited(&slow.url(), "drain_timeout: 10m").await, Gateway::before(&quick.url()).await);
+        let service = Proxy::to(old.grpc).await;
+        let connecting = baton::proto::delegation_service_client::DelegationServiceClient::connect(service.url());
+        let mut client = connecting.await.unwrap();
+        let mut live = Live::new(client.stream_delegate(ask("agent", "go")).await);
+        live.until(|seen| seen.answer() == "Half").await;
+
+        service.point_at(Some(new.grpc));
+        old.process.signal("TERM");
+        until("the drain", || old.process.stderr().contains("draining")).await;
+        eventually("a call to get through", async || client.delegate(ask("agent", "next")).await.ok()).await;
+
+        finish.open();
+        assert_eq!((live.finish().await.checked().text.as_str(), quick.messages()), ("Half", 1));
     }
 
     #[tokio::test]

@@ -77,7 +77,15 @@ impl Listener {
         self.address
     }
 
-    pub(super) async fn serve(self, site: Site, config: ListenConfig, stop: &CancellationToken) {
+    /// Serves until `stop`. The connections that are open at `draining` are told to close once their requests have
+    /// ended, so that their clients take new calls to another replica.
+    pub(super) async fn serve(
+        self,
+        site: Site,
+        config: ListenConfig,
+        draining: &CancellationToken,
+        stop: &CancellationToken,
+    ) {
         let Site { routes, guard, tls, is_for_probes } = site;
         let is_exposed = !self.address.ip().to_canonical().is_loopback();
         let entrance = Entrance { is_exposed, has_tls: tls.is_some(), is_for_probes };
@@ -97,7 +105,8 @@ impl Listener {
                 Ok((stream, address)) => {
                     let _ = stream.set_nodelay(true);
                     // Polling a token locks it, so each connection has its own.
-                    connections.spawn(connection::serve(shared.clone(), stream, address, stop.child_token()));
+                    let close = if draining.is_cancelled() { stop } else { draining }.child_token();
+                    connections.spawn(connection::serve(shared.clone(), stream, address, close));
                 }
                 Err(error) => {
                     warn(&error);

@@ -115,8 +115,11 @@ async fn check_panel(prometheus: &Prometheus, panel: &Value, trace_id: &str) {
             assert!(series.iter().any(|series| series["metric"][label].is_string()), "no {label} in {query}");
         }
         if target["exemplar"] == true {
-            let exemplars = prometheus.get("query_exemplars", &[("query", &query)]).await.to_string();
-            assert!(exemplars.contains(&format!(r#""trace_id":"{trace_id}""#)), "{query}: {exemplars}");
+            let links = async || {
+                let exemplars = prometheus.get("query_exemplars", &[("query", &query)]).await.to_string();
+                exemplars.contains(&format!(r#""trace_id":"{trace_id}""#)).then_some(())
+            };
+            eventually(&format!("an exemplar for {query}"), links).await;
         }
         if panel["type"] == "nodeGraph" {
             let edge = |series: &Value| ["source", "target"].map(|end| string(&series["metric"][end])).join(" > ");
