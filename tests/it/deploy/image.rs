@@ -62,6 +62,7 @@ impl Store {
     /// Makes an image of these files of the host, each at its own path.
     async fn image(&self, name: &str, files: &[String]) {
         let (container, root) = (self.call(&["from", "scratch"]).await, TempDir::new().unwrap());
+        fs::create_dir_all(root.path().join("var/lib")).unwrap();
         run(command("cp").args(["--parents", "--dereference"]).args(files).arg(root.path())).await.success();
         self.call(&["copy", &container, root.path().to_str().unwrap(), "/"]).await;
         self.call(&["commit", "--rm", &container, name]).await;

@@ -40,7 +40,8 @@ async fn nested_handoff_is_one_tree_of_agents_and_tools() {
         AGENT deploys(TOOL diff() TOOL list_releases()) \
         AGENT logs(TOOL search_logs() TOOL search_logs()) \
         AGENT metrics(TOOL query_range() TOOL query_range()) \
-        AGENT postmortem(TOOL build_timeline() TOOL save_draft()))";
+        AGENT postmortem(TOOL build_timeline() TOOL save_draft()) \
+        TOOL delegate() TOOL delegate() TOOL delegate() TOOL delegate())";
     let spans = eventually("every span", async || {
         let reply = http().get(format!("http://{address}/v1/projects/default/spans")).send().await.unwrap();
         let spans: Vec<_> = items(&reply.json::<Value>().await.ok()?["data"]).cloned().collect();
