@@ -41,15 +41,6 @@ services:
       OTEL_SERVICE_NAME: baton-demo
     depends_on: [baton]
 
-  # One handoff each time that it restarts.
-  demo-caller:
-    <<: *baton
-    profiles: [demo]
-    command: [delegate, supervisor, Why is checkout slow?]
-    network_mode: service:prometheus
-    restart: unless-stopped
-    depends_on: [demo]
-
   collector:
     image: ghcr.io/open-telemetry/opentelemetry-collector-releases/opentelemetry-collector-contrib:0.157.0
     command: [--config, /etc/collector.yaml]

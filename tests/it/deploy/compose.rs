@@ -39,12 +39,13 @@ async fn gateways_config_is_valid_with_its_environment() {
 #[tokio::test]
 async fn demo_profile_makes_handoffs_that_can_be_scraped() {
     let services = services().await;
-    let args = |name: &str| items(&services[name]["command"]).map(string);
-    let mut demo = Process::spawn(baton().args(args("demo")).args(["--grpc=127.0.0.1:0", "--http=127.0.0.1:0"]));
-    let after = |line: &str, start| line.split_once(start).map(|(_, rest)| rest.trim().to_owned());
-    let url = demo.line("the console's URL", |line| after(line, "Console:")).await;
-    let gateway = demo.line("the gateway's address", |line| after(line, "BATON_GATEWAY=")).await;
-    run(baton().args(args("demo-caller")).env("BATON_GATEWAY", gateway)).await.success();
-    let metrics = http().get(format!("{url}metrics")).send().await.unwrap().text().await.unwrap();
-    assert!(metrics.contains(r#"baton_handoffs_total{agent="supervisor",state="completed",reason=""} 2"#), "{metrics}");
+    let args = items(&services["demo"]["command"]).map(string);
+    let mut demo = Process::spawn(baton().args(args).args(["--grpc=127.0.0.1:0", "--http=127.0.0.1:0"]));
+    let url = demo.line("the console's URL", |line| Some(line.strip_prefix("Console: ")?.to_owned())).await;
+    let completed = r#"baton_handoffs_total{agent="supervisor",state="completed",reason=""} "#;
+    eventually("a handoff to be counted", async || {
+        let metrics = http().get(format!("{url}metrics")).send().await.unwrap().text().await.unwrap();
+        metrics.lines().find_map(|line| line.strip_prefix(completed)).filter(|count| *count != "0").map(drop)
+    })
+    .await;
 }
