@@ -1,5 +1,6 @@
 //! Exposed agents, as A2A clients see them.
 
+mod callers;
 mod clients;
 mod errors;
 mod push;
