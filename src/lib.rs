@@ -49,9 +49,8 @@
 //! Neither way needs any feature, so depend on the crate with `default-features = false`. The default, `cli`, builds
 //! the binary, with `server` (its listeners) and `sqlite` and `valkey` (its stores).
 
-#![allow(dead_code)]
 // Modules offer the doors and stores more than the library alone takes.
-#![cfg_attr(not(feature = "cli"), allow(unused_imports))]
+#![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
 
 mod a2a;
 #[cfg(feature = "server")]
