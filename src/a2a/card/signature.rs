@@ -79,8 +79,8 @@ fn signable_forms(card: &Value) -> Vec<Value> {
     let forms = [served.clone(), without_older_fields(served)].map(Value::Object);
     // The Python SDK serves `required: false`, which it does not sign, beside empty values, which it does not either.
     let is_either = |key: &str, value: &Value| is_default(key, value) || is_empty(key, value);
-    let rules: [&dyn Fn(&str, &Value) -> bool; 4] = [&|_, _| false, &is_default, &is_empty, &is_either];
-    let mut forms: Vec<_> = forms.iter().flat_map(|form| rules.map(|unwanted| pruned(form, unwanted))).collect();
+    let rules: [fn(&str, &Value) -> bool; 4] = [|_, _| false, is_default, is_empty, is_either];
+    let mut forms: Vec<_> = forms.iter().flat_map(|form| rules.map(|unwanted| pruned(form, &unwanted))).collect();
     forms.dedup();
     forms
 }
