@@ -102,7 +102,7 @@ fn http_routes(engine: &Engine, a2a: &Arc<a2a::Door>, grpc_address: SocketAddr) 
         .merge(console::routes())
         .merge(probes::routes(engine))
         .merge(http::routes(engine, grpc_address))
-        .merge(a2a::routes(a2a, grpc_address.port()))
+        .merge(a2a::routes(a2a, grpc_address.port(), console::page))
         .merge(push::routes(engine))
         .merge(mcp::routes(engine));
     http::refuse_the_rest(doors)

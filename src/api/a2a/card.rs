@@ -19,8 +19,8 @@ use crate::config::{CallerConfig, Config, ExposeConfig};
 use crate::delegation::Caller;
 use crate::proto::{Agent, Health, Skill};
 
-/// Where a card is, under its agent's path.
-pub(crate) const PATHS: [&str; 2] = [".well-known/agent-card.json", ".well-known/agent.json"];
+/// Where a card is, under its agent's path. Some 0.3 clients ask the endpoint itself.
+pub(crate) const PATHS: [&str; 3] = [".well-known/agent-card.json", ".well-known/agent.json", ""];
 
 /// A way for callers to prove who they are.
 enum Scheme {

@@ -13,7 +13,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{any, post};
 use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt, stream};
-use http::header::{CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER};
+use http::header::{ACCEPT, CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER, VARY};
 use http::request::Parts;
 use http::{HeaderValue, Method, StatusCode};
 use serde::Serialize;
@@ -34,7 +34,8 @@ const KEEP_ALIVE_EVERY: Duration = Duration::from_secs(15);
 /// Updates that are ready go out in one write, up to about this size.
 const WRITE_BYTES: usize = 32 << 10;
 
-pub(crate) fn routes(door: &Arc<Door>, grpc_port: u16) -> Router {
+/// `page` is what `/` shows to a browser, and to everyone if no agent sits there.
+pub(crate) fn routes(door: &Arc<Door>, grpc_port: u16, page: fn() -> Response) -> Router {
     door.grpc_port.get_or_init(|| grpc_port);
     const AT_ROOT: [&str; 7] = [
         "/.well-known/agent-card.json",
@@ -48,8 +49,18 @@ pub(crate) fn routes(door: &Arc<Door>, grpc_port: u16) -> Router {
     let paths = ["/a2a/{agent}", "/a2a/{agent}/", "/a2a/{agent}/{*path}"].into_iter().chain(AT_ROOT);
     paths
         .fold(Router::new(), |router, path| router.route(path, any(serve)))
-        .route("/", post(serve))
+        .route("/", post(serve).get(move |State(door), request| show_root(door, request, page)))
         .with_state(door.clone())
+}
+
+async fn show_root(door: Arc<Door>, request: Request, page: fn() -> Response) -> Response {
+    let (parts, _) = request.into_parts();
+    let wants_page =
+        parts.headers.get(ACCEPT).and_then(|it| it.to_str().ok()).is_some_and(|it| it.contains("text/html"));
+    let card = if wants_page { None } else { card::serve(&door, None, &parts).await.ok() };
+    let mut response = card.unwrap_or_else(page);
+    response.headers_mut().append(VARY, ACCEPT.into());
+    response
 }
 
 /// A request for an exposed agent.

@@ -28,6 +28,6 @@ pub(super) fn of(request: &Parts) -> Audience {
 }
 
 fn is_card(path: &str) -> bool {
-    let under_agent = path.strip_prefix("/a2a/").and_then(|rest| Some(rest.split_once('/')?.1));
+    let under_agent = path.strip_prefix("/a2a/").map(|rest| rest.split_once('/').map_or("", |(_, rest)| rest));
     under_agent.or_else(|| path.strip_prefix('/')).is_some_and(|rest| CARD_PATHS.contains(&rest))
 }

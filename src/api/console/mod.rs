@@ -62,9 +62,13 @@ static ASSETS: &[(&str, &str)] = assets! {
     "views/waterfall.js"
 };
 
+/// What a browser gets at `/`.
+pub(super) fn page() -> Response {
+    file("index.html", PAGE)
+}
+
 pub(super) fn routes() -> Router {
-    let page = Router::new().route("/", get(async || file("index.html", PAGE)));
-    ASSETS.iter().fold(page, |routes, &(path, body)| {
+    ASSETS.iter().fold(Router::new(), |routes, &(path, body)| {
         routes.route(&format!("/console/{path}"), get(async move || file(path, body)))
     })
 }

@@ -14,6 +14,19 @@ async fn nothing_is_exposed_by_default() {
 }
 
 #[tokio::test]
+async fn an_endpoint_shows_its_card_but_a_browser_at_the_root_gets_the_console() {
+    let agent = Internal::scenarios(&Gate::new());
+    let gateway = exposing(&agent.url(), "{ root: true }").await;
+    let get = |path: &str| gateway.http_client().get(gateway.url(path));
+    for endpoint in ["/a2a/agent", ""] {
+        let card = json_of(get(&format!("{endpoint}/.well-known/agent-card.json"))).await;
+        assert_eq!((json_of(get(endpoint)).await, &card["name"]), (card.clone(), &json!("agent")));
+    }
+    let page = get("/").header("accept", "text/html,*/*;q=0.8").send().await.unwrap();
+    assert_eq!(page.headers()["content-type"], "text/html; charset=utf-8");
+}
+
+#[tokio::test]
 async fn a_card_has_the_public_addresses_and_can_be_cached() {
     let agent = Internal::scenarios(&Gate::new());
     let gateway = Gateway::start(&format!(
