@@ -113,7 +113,6 @@ pub(crate) type Frames = BoxStream<'static, Result<Frame>>;
 
 /// One event from an agent.
 #[derive(Debug, PartialEq)]
-#[allow(clippy::large_enum_variant, reason = "nearly every frame is an update")]
 pub(crate) enum Frame {
     Update(Update),
     /// It could not be read.

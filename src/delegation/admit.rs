@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use futures_util::StreamExt;
+use bytes::Bytes;
+use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use http::HeaderMap;
 use opentelemetry::trace::SpanContext;
 use tokio::sync::oneshot;
@@ -15,12 +16,13 @@ use super::driver::{self, Ledger, Remote, Scope};
 use super::handle::{Adoption, Attachment, Handle, Stop};
 use super::lookup::Place;
 use super::nesting::{Lineage, Parent};
+use super::outbox::Reader;
 use super::token::Token;
 use super::{Engine, Events, Origin, request, shutting_down};
 use crate::config::Limits;
 use crate::error::{Error, Reason, Result};
-use crate::journal::{Record, Store};
-use crate::proto::{DelegateRequest, Delegation, Handoff, State};
+use crate::journal::{Batch, Record, Store};
+use crate::proto::{DelegateRequest, Delegation, Event, Handoff, State};
 use crate::telemetry::{self, Beginning};
 use crate::timeline::{Child, Input, Timeline, Turn};
 
@@ -29,6 +31,7 @@ use crate::timeline::{Child, Input, Timeline, Turn};
 enum Wait {
     Outcome,
     Events,
+    EncodedEvents,
     Record,
 }
 
@@ -38,7 +41,8 @@ struct Admitted {
     place: Place,
     attachment: Option<Arc<Attachment>>,
     outcome: Option<oneshot::Receiver<Result<Delegation>>>,
-    events: Option<super::outbox::Reader>,
+    events: Option<Reader<Vec<Event>>>,
+    encoded_events: Option<Reader<Batch>>,
     accepted: Option<Box<Delegation>>,
 }
 
@@ -76,6 +80,26 @@ impl Engine {
             None => Box::pin(self.follow(place, &id, 0)).await?,
         };
         Ok(Events::new(id, batches, attachment))
+    }
+
+    /// Like [`stream`](Self::stream), with each event as a protobuf message.
+    pub(crate) async fn stream_encoded(
+        &self,
+        origin: Origin,
+        request: DelegateRequest,
+    ) -> Result<impl Stream<Item = Result<Bytes>> + Send + use<>> {
+        let Admitted { id, place, attachment, encoded_events, .. } =
+            self.admit(origin, request, Wait::EncodedEvents).await?;
+        let batches = match encoded_events {
+            Some(events) => events.boxed(),
+            None => Box::pin(self.follow(place, &id, 0)).await?.map_ok(|events| Batch::of(&events)).boxed(),
+        };
+        let messages = batches.map_ok(move |batch| {
+            // The work runs for as long as the stream lives.
+            let _held = &attachment;
+            stream::iter(batch.into_messages().map(Ok))
+        });
+        Ok(messages.try_flatten())
     }
 
     pub(crate) async fn start(&self, origin: Origin, request: DelegateRequest) -> Result<Delegation> {
@@ -141,7 +165,15 @@ impl Engine {
         }
         let waits = !first.delegation.detached && first.delegation.outcome.is_none();
         let attachment = self.handle(&id).filter(|_| waits).map(|handle| handle.attach());
-        Ok(Admitted { id, place, attachment, outcome: None, events: None, accepted: Some(first.delegation.into()) })
+        Ok(Admitted {
+            id,
+            place,
+            attachment,
+            outcome: None,
+            events: None,
+            encoded_events: None,
+            accepted: Some(first.delegation.into()),
+        })
     }
 
     async fn begin(&self, accepted: Accepted, wait: Wait) -> Result<Admitted> {
@@ -204,6 +236,7 @@ impl Engine {
             attachment: (!detached).then(|| handle.attach()),
             outcome: (wait == Wait::Outcome).then(|| ledger.outcome()),
             events: (wait == Wait::Events).then(|| ledger.reader()).flatten(),
+            encoded_events: (wait == Wait::EncodedEvents).then(|| ledger.encoded_reader()).flatten(),
             accepted: (wait == Wait::Record).then(|| ledger.record().delegation.clone().into()),
         };
         if let Some(parent) = parent {
@@ -213,6 +246,7 @@ impl Engine {
                 Adoption::Absent => ledger.amend(|record| record.delegation.parent_id.clear()),
             }
         }
+        ledger.publish();
         let scope = Scope::new(self.clone(), handle, ledger, deadline);
         self.0.work.spawn(driver::run(scope, Remote::new(agent, headers, deadline, outgoing), driver::Start::Send));
         Ok(admitted)

@@ -8,15 +8,13 @@ use std::task::{Context, Poll, Waker};
 use futures_util::Stream;
 use parking_lot::Mutex;
 
-use crate::error::{Error, Result};
-use crate::proto::Event;
+use crate::error::Result;
 
 /// How many batches may wait. With two, a reader that keeps up never has to wake the driver.
 const BATCHES: usize = 2;
 
-#[derive(Default)]
-struct Queue {
-    batches: VecDeque<Result<Vec<Event>>>,
+struct Queue<T> {
+    batches: VecDeque<Result<T>>,
     /// One of the two ends has gone.
     closed: bool,
     reader: Option<Waker>,
@@ -24,19 +22,19 @@ struct Queue {
 }
 
 /// The driver's end.
-pub(super) struct Outbox(Arc<Mutex<Queue>>);
+pub(super) struct Outbox<T>(Arc<Mutex<Queue<T>>>);
 
 /// The reader's end.
-pub(super) struct Reader(Arc<Mutex<Queue>>);
+pub(super) struct Reader<T>(Arc<Mutex<Queue<T>>>);
 
-pub(super) fn outbox() -> (Outbox, Reader) {
-    let queue = Arc::<Mutex<Queue>>::default();
+pub(super) fn outbox<T>() -> (Outbox<T>, Reader<T>) {
+    let queue = Arc::new(Mutex::new(Queue { batches: VecDeque::new(), closed: false, reader: None, driver: None }));
     (Outbox(queue.clone()), Reader(queue))
 }
 
-impl Outbox {
+impl<T> Outbox<T> {
     /// Never waits, so that a stalled reader cannot hold up an ending.
-    pub(super) fn push(&self, batch: Result<Vec<Event>, Error>) {
+    pub(super) fn push(&self, batch: Result<T>) {
         let mut queue = self.0.lock();
         if !queue.closed {
             queue.batches.push_back(batch);
@@ -56,7 +54,7 @@ impl Outbox {
     }
 }
 
-impl Drop for Outbox {
+impl<T> Drop for Outbox<T> {
     fn drop(&mut self) {
         let mut queue = self.0.lock();
         queue.closed = true;
@@ -64,8 +62,8 @@ impl Drop for Outbox {
     }
 }
 
-impl Stream for Reader {
-    type Item = Result<Vec<Event>>;
+impl<T> Stream for Reader<T> {
+    type Item = Result<T>;
 
     fn poll_next(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         let mut queue = self.0.lock();
@@ -79,7 +77,7 @@ impl Stream for Reader {
     }
 }
 
-impl Drop for Reader {
+impl<T> Drop for Reader<T> {
     fn drop(&mut self) {
         let mut queue = self.0.lock();
         queue.closed = true;
@@ -94,12 +92,12 @@ mod tests {
 
     use super::*;
 
-    fn has_room(outbox: &Outbox) -> bool {
+    fn has_room(outbox: &Outbox<u64>) -> bool {
         outbox.poll_room(&mut Context::from_waker(Waker::noop())).is_ready()
     }
 
-    fn batch(sequence: u64) -> Result<Vec<Event>> {
-        Ok(vec![Event { sequence, ..Event::default() }])
+    fn batch(sequence: u64) -> Result<u64> {
+        Ok(sequence)
     }
 
     #[test]

@@ -12,7 +12,7 @@ use super::nesting::Lineage;
 use super::token::{BAGGAGE, Token};
 use super::{Caller, Engine, request};
 use crate::error::Result;
-use crate::journal::{Record, Store};
+use crate::journal::{Batch, Record, Store};
 use crate::telemetry::{Beginning, parse_traceparent};
 use crate::timeline::{Input, Timeline, Turn};
 
@@ -75,7 +75,7 @@ impl Engine {
             && let Some(last) = events.last()
         {
             after = last.sequence;
-            size += events.iter().map(prost::Message::encoded_len).sum::<usize>();
+            size += Batch::of(&events).size();
             timeline.replay(events);
         }
         timeline.restore_skipped(record.skipped_events);

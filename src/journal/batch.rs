@@ -1,7 +1,8 @@
 //! Events as they are stored: each is field 1 of a [`Page`], so that runs of them can be joined and cut as bytes.
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use prost::Message;
+use prost::encoding::{WireType, encode_key, encode_varint, key_len};
 
 use super::Page;
 use super::store::damaged;
@@ -11,8 +12,65 @@ use crate::proto::Event;
 /// A page takes no further batch once it is this large.
 pub(super) const PAGE_BYTES: usize = 256 << 10;
 
-pub(super) fn encode(events: &[Event], out: &mut Vec<u8>) {
-    prost::encoding::message::encode_repeated(1, events, out);
+/// The room that a batch starts with, which is enough for a token.
+const FIRST_ROOM: usize = 512;
+
+/// Events in sequence, encoded.
+#[derive(Default)]
+pub(crate) struct Batch {
+    /// The sequences of the first and the last event. Both are 0 if there is none.
+    pub(super) first: u64,
+    pub(super) last: u64,
+    pub(super) encoded: Vec<u8>,
+}
+
+impl Batch {
+    pub(crate) fn of(events: &[Event]) -> Batch {
+        let mut batch = Batch::default();
+        batch.extend(events);
+        batch
+    }
+
+    pub(crate) fn extend(&mut self, events: &[Event]) {
+        for event in events {
+            let length = event.encoded_len();
+            let size = key_len(1) + prost::length_delimiter_len(length) + length;
+            if self.is_empty() {
+                self.first = event.sequence;
+                self.encoded.reserve(size.max(FIRST_ROOM));
+            }
+            self.last = event.sequence;
+            self.encoded.reserve(size);
+            encode_key(1, WireType::LengthDelimited, &mut self.encoded);
+            encode_varint(length as u64, &mut self.encoded);
+            event.encode_raw(&mut self.encoded);
+        }
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.encoded.is_empty()
+    }
+
+    /// Its size in bytes.
+    pub(crate) fn size(&self) -> usize {
+        self.encoded.len()
+    }
+
+    /// Each event as a protobuf message.
+    pub(crate) fn into_messages(self) -> impl Iterator<Item = Bytes> {
+        let mut rest = Bytes::from(self.encoded);
+        std::iter::from_fn(move || {
+            rest.try_get_u8().ok()?;
+            let length = prost::decode_length_delimiter(&mut rest).ok()?;
+            Some(rest.split_to(length))
+        })
+    }
+
+    /// Leaves out the events up to the sequence `last`: how many are left, and their bytes.
+    pub(super) fn after(&self, last: u64) -> (u64, &[u8]) {
+        let known = (last.min(self.last) + 1).saturating_sub(self.first);
+        (self.last.saturating_sub(last), &self.encoded[offset(&self.encoded, known)..])
+    }
 }
 
 /// Where the event after the first `count` begins.

@@ -17,6 +17,7 @@ mod valkey;
 
 use std::sync::Arc;
 
+pub(crate) use batch::Batch;
 pub(crate) use record::{Position, Record};
 pub(crate) use store::{Appended, Filter, Page, Question, Replicas, Store};
 

@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 use bytes::Bytes;
 
-use super::{Position, Record};
+use super::{Batch, Position, Record};
 use crate::error::{Error, Reason, Result};
 use crate::proto::{Event, State};
 
@@ -19,7 +19,7 @@ pub(crate) trait Store: Send + Sync {
 
     /// Adds events and replaces the record, all or nothing. Readers see neither before they are safe. After an error
     /// the same call may be made again, and doubles nothing.
-    async fn append(&self, id: &str, events: &[Event], record: Option<&Record>) -> Result<Appended>;
+    async fn append(&self, id: &str, events: &Batch, record: Option<&Record>) -> Result<Appended>;
 
     async fn get(&self, id: &str) -> Result<Option<Record>>;
 

@@ -11,6 +11,10 @@ const BUFFER: usize = 1024;
 /// How many bytes of messages that are ready go out together.
 const FRAME: usize = 32 << 10;
 
+pub(crate) fn buffers() -> BufferSettings {
+    BufferSettings::new(BUFFER, FRAME)
+}
+
 pub(crate) struct Codec<T, U>(PhantomData<(T, U)>);
 
 impl<T, U> Default for Codec<T, U> {
@@ -26,10 +30,10 @@ impl<T: Message + 'static, U: Message + Default + 'static> tonic::codec::Codec f
     type Decoder = ProstDecoder<U>;
 
     fn encoder(&mut self) -> Self::Encoder {
-        ProstCodec::<T, U>::raw_encoder(BufferSettings::new(BUFFER, FRAME))
+        ProstCodec::<T, U>::raw_encoder(buffers())
     }
 
     fn decoder(&mut self) -> Self::Decoder {
-        ProstCodec::<T, U>::raw_decoder(BufferSettings::new(BUFFER, FRAME))
+        ProstCodec::<T, U>::raw_decoder(buffers())
     }
 }

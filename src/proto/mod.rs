@@ -3,7 +3,7 @@
 //! Messages serialize with serde to the HTTP API's JSON. Later versions add fields, so build them with
 //! `..Default::default()`, and match their enums with a wildcard arm.
 
-mod codec;
+pub(crate) mod codec;
 mod content;
 pub(crate) mod json;
 mod update;

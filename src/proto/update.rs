@@ -1,16 +1,14 @@
 //! The four things that an agent can send.
 
-use prost::Message as _;
-
 use super::{ArtifactUpdate, Message, State, StatusUpdate, Task, event::Kind};
 
-/// One A2A event, whatever the dialect.
+/// One A2A event, whatever the dialect. It is boxed, since it is moved some twenty times on its way to the timeline.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Update {
     Task(Box<Task>),
-    Status(StatusUpdate),
-    Artifact(ArtifactUpdate),
-    Message(Message),
+    Status(Box<StatusUpdate>),
+    Artifact(Box<ArtifactUpdate>),
+    Message(Box<Message>),
 }
 
 impl Update {
@@ -32,25 +30,15 @@ impl Update {
             Update::Artifact(_) | Update::Message(_) => None,
         }
     }
-
-    /// Its size as protobuf.
-    pub(crate) fn encoded_len(&self) -> usize {
-        match self {
-            Update::Task(task) => task.encoded_len(),
-            Update::Status(update) => update.encoded_len(),
-            Update::Artifact(update) => update.encoded_len(),
-            Update::Message(message) => message.encoded_len(),
-        }
-    }
 }
 
 impl From<Update> for Kind {
     fn from(update: Update) -> Kind {
         match update {
             Update::Task(task) => Kind::Task(task),
-            Update::Status(update) => Kind::StatusUpdate(update),
-            Update::Artifact(update) => Kind::ArtifactUpdate(update),
-            Update::Message(message) => Kind::Message(message),
+            Update::Status(update) => Kind::StatusUpdate(*update),
+            Update::Artifact(update) => Kind::ArtifactUpdate(*update),
+            Update::Message(message) => Kind::Message(*message),
         }
     }
 }

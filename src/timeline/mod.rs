@@ -54,7 +54,7 @@ pub(crate) struct Turn<'a> {
 /// Something that happened to a delegation.
 #[derive(Debug)]
 #[cfg_attr(any(test, fuzzing), derive(Clone))]
-#[allow(clippy::large_enum_variant, reason = "nearly every input is an update")]
+#[allow(clippy::large_enum_variant, reason = "an input is moved only once")]
 pub(crate) enum Input {
     Handoff(Handoff),
     /// The task as it stood before a follow-up message was sent. It gives no event. After a restart it comes again,

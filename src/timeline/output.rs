@@ -58,6 +58,9 @@ impl<'a> Output<'a> {
     }
 
     fn latest(&mut self, lane_id: &str) -> Option<&mut Event> {
-        self.events[self.first_open..].last_mut().filter(|event| event.lane_id == lane_id)
+        // The main lane's id is empty. glibc compares empty strings with a masked load from their dangling pointers,
+        // which is slow enough to show in a token's cost.
+        let is_in_lane = |id: &str| if lane_id.is_empty() { id.is_empty() } else { id == lane_id };
+        self.events[self.first_open..].last_mut().filter(|event| is_in_lane(&event.lane_id))
     }
 }

@@ -32,9 +32,9 @@ impl Timeline {
         }
         match event.kind {
             Some(Kind::Task(task)) => self.take_update(Update::Task(task), out),
-            Some(Kind::StatusUpdate(update)) => self.take_update(Update::Status(update), out),
-            Some(Kind::ArtifactUpdate(update)) => self.take_update(Update::Artifact(update), out),
-            Some(Kind::Message(message)) => self.take_update(Update::Message(message), out),
+            Some(Kind::StatusUpdate(update)) => self.take_update(Update::Status(Box::new(update)), out),
+            Some(Kind::ArtifactUpdate(update)) => self.take_update(Update::Artifact(Box::new(update)), out),
+            Some(Kind::Message(message)) => self.take_update(Update::Message(Box::new(message)), out),
             Some(Kind::Lane(report)) => self.take_back_lane(lane, report, out),
             Some(Kind::Outcome(outcome)) => self.take_back_outcome(outcome, out),
             Some(Kind::Handoff(_)) | None => {}

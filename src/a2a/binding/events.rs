@@ -8,7 +8,7 @@ use std::time::Duration;
 use bytes::{Buf, Bytes};
 use futures_util::Stream;
 use http::HeaderMap;
-use hyper::body::{Body as _, Incoming};
+use hyper::body::Body as _;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, Error as _};
 use serde_json::Value;
@@ -131,7 +131,7 @@ pub(super) struct Events {
     /// What is left of the last chunk.
     chunk: Bytes,
     /// `None` once it has ended.
-    body: Option<Incoming>,
+    body: Option<net::Body>,
     first: Option<Box<Frame>>,
     /// How the body broke, to be told after its last event.
     broken: Option<Error>,
@@ -140,7 +140,7 @@ pub(super) struct Events {
 
 impl Events {
     /// Waits for the first event, because some agents refuse a request only inside the stream.
-    pub(super) async fn open(reader: Reader, chunk: Bytes, body: Incoming) -> Result<Events, Failure> {
+    pub(super) async fn open(reader: Reader, chunk: Bytes, body: net::Body) -> Result<Events, Failure> {
         let parser = sse::Parser::new(reader.client.event_size.0);
         let mut events = Events { reader, parser, chunk, body: Some(body), first: None, broken: None, settled: false };
         events.first = std::future::poll_fn(|cx| events.poll_frame(cx)).await.transpose()?.map(Box::new);

@@ -3,7 +3,6 @@
 use bytes::{Buf, Bytes};
 use futures_util::{StreamExt, stream};
 use http::{HeaderValue, Method, Version, header};
-use hyper::body::Incoming;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -124,7 +123,7 @@ pub(super) fn encode(body: &impl Serialize) -> Result<Bytes> {
 pub(super) struct Body {
     /// Its first bytes that are not white space. Empty if it has none.
     start: Bytes,
-    rest: Incoming,
+    rest: net::Body,
     is_stream: bool,
 }
 

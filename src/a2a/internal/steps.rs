@@ -60,7 +60,7 @@ impl Steps {
             Kind::Reply(text) => {
                 let reply = match self.has_artifacts || !lane.is_empty() {
                     true => self.text(&lane, text),
-                    false => Update::Message(message(Part::text(text))),
+                    false => Update::Message(Box::new(message(Part::text(text)))),
                 };
                 return [Some(reply), Some(self.status(&lane, State::Completed, None))];
             }
@@ -94,26 +94,26 @@ impl Steps {
 
     fn artifact(&mut self, lane: &str, artifact: Artifact, append: bool, last_chunk: bool) -> Update {
         self.has_artifacts |= lane.is_empty();
-        Update::Artifact(ArtifactUpdate {
+        Update::Artifact(Box::new(ArtifactUpdate {
             task_id: self.task_id.clone(),
             context_id: self.context_id.clone(),
             artifact: Some(artifact),
             append,
             last_chunk,
             metadata: extension::metadata(lane),
-        })
+        }))
     }
 
     fn status(&mut self, lane: &str, state: State, part: Option<Part>) -> Update {
         let ends = lane.is_empty() && state.is_settled();
         self.ended |= ends;
-        Update::Status(StatusUpdate {
+        Update::Status(Box::new(StatusUpdate {
             task_id: self.task_id.clone(),
             context_id: self.context_id.clone(),
             status: Some(TaskStatus { state: state.into(), message: part.map(message), timestamp: None }),
             metadata: self.usage.filter(|_| ends).map_or_else(|| extension::metadata(lane), extension::usage),
             r#final: false,
-        })
+        }))
     }
 }
 

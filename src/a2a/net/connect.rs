@@ -124,7 +124,7 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
 pub(super) struct Link {
     io: Box<dyn Io>,
     /// It leads to a proxy that needs each request's whole URL.
-    forwarded: bool,
+    pub(super) forwarded: bool,
 }
 
 impl Connection for Link {

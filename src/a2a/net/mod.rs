@@ -1,6 +1,7 @@
 //! Connections to agents: pools, proxies and TLS.
 
 mod connect;
+mod http1;
 mod tls;
 
 use std::error::Error as StdError;
@@ -8,9 +9,9 @@ use std::sync::{Arc, LazyLock, Weak};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::{Request, Version, header};
+use http::{Request, Version};
 use http_body_util::{BodyExt, Full};
-use hyper::body::{Body as _, Incoming};
+use hyper::body::Body as _;
 use hyper_util::client::legacy::Client;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use parking_lot::Mutex;
@@ -18,28 +19,23 @@ use tokio::runtime::{self, Handle};
 use url::{Position, Url};
 
 use self::connect::Connector;
+pub(super) use self::http1::Body;
 use self::tls::Tls;
 pub(super) use self::tls::Trust;
 use crate::config::Size;
 use crate::error::{Error, Reason, Result};
 
-/// A message that is written just as the agent closes an idle connection can be neither confirmed nor sent again.
-/// Gunicorn closes after 2 s, and Uvicorn and Node after 5 s, so Baton lets go first.
-const IDLE_TIMEOUT: Duration = Duration::from_millis(1500);
-/// The most that one connection reads ahead, which is also the limit on a reply's headers.
-const READ_BUFFER: usize = 32 << 10;
 /// How far a gRPC agent may run ahead of a slow reader.
 const STREAM_WINDOW: u32 = 256 << 10;
 /// gRPC calls share one connection. With the largest window, slow readers do not hold up the others.
 const CONNECTION_WINDOW: u32 = i32::MAX as u32;
 
-pub(super) type Response = http::Response<Incoming>;
+pub(super) type Response = http::Response<Body>;
 
 /// The connections of all agents with the same TLS settings.
 pub(super) struct Pool {
-    connector: Connector,
     /// HTTP/2 would cap the streams that one agent can have at once, so only gRPC uses it.
-    http1: Client<Connector, Full<Bytes>>,
+    http1: http1::Client,
     http2: Client<Connector, Full<Bytes>>,
 }
 
@@ -62,33 +58,36 @@ impl Pool {
     }
 
     fn new(connector: Connector) -> Pool {
-        let mut builder = Client::builder(TokioExecutor::new());
-        builder.pool_timer(TokioTimer::new());
-        let http1 = builder.pool_idle_timeout(IDLE_TIMEOUT).http1_max_buf_size(READ_BUFFER).build(connector.clone());
-        let http2 = builder
+        let http2 = Client::builder(TokioExecutor::new())
+            .pool_timer(TokioTimer::new())
             .pool_idle_timeout(Duration::from_secs(90))
             .http2_only(true)
             .http2_initial_stream_window_size(STREAM_WINDOW)
             .http2_initial_connection_window_size(CONNECTION_WINDOW)
             .build(connector.for_http2());
-        Pool { connector, http1, http2 }
+        Pool { http1: http1::Client::new(connector), http2 }
     }
 
-    /// Sends a request once. hyper moves it to another connection only if none of it was written.
-    pub(super) async fn send(&self, url: &Url, mut request: Request<Full<Bytes>>) -> Result<Response> {
-        let sent = if request.version() == Version::HTTP_2 {
-            self.http2.request(request)
-        } else {
-            if let Some(credentials) = self.connector.proxy_authorization(request.uri()) {
-                request.headers_mut().insert(header::PROXY_AUTHORIZATION, credentials);
-            }
-            self.http1.request(request)
-        };
-        sent.await.map_err(|error| failure(url, &error))
+    /// Sends a request once. It moves to another connection only if none of it was written.
+    pub(super) async fn send(&self, url: &Url, request: Request<Full<Bytes>>) -> Result<Response> {
+        if request.version() != Version::HTTP_2 {
+            return self.http1.send(url, request).await;
+        }
+        match self.http2.request(request).await {
+            Ok(response) => Ok(response.map(Body::from)),
+            Err(error) => Err(failure(url, if error.is_connect() { Stage::Connect } else { Stage::Exchange }, &error)),
+        }
     }
 }
 
-fn failure(url: &Url, error: &hyper_util::client::legacy::Error) -> Error {
+/// How far a request had come when it failed.
+#[derive(PartialEq)]
+enum Stage {
+    Connect,
+    Exchange,
+}
+
+fn failure(url: &Url, stage: Stage, error: &(dyn StdError + 'static)) -> Error {
     let origin = &url.origin().ascii_serialization();
     let untrusted = |text: String| Error::new(Reason::AgentUntrusted, text);
     let unreachable = |text: String| Error::new(Reason::AgentUnreachable, text);
@@ -101,10 +100,10 @@ fn failure(url: &Url, error: &hyper_util::client::legacy::Error) -> Error {
             Reason::AgentUnauthenticated,
             format!("{origin} wants a client certificate that it trusts ({alert:?}); see tls.cert_file"),
         ),
-        Some(rustls::Error::InvalidMessage(_)) if error.is_connect() => {
+        Some(rustls::Error::InvalidMessage(_)) if stage == Stage::Connect => {
             unreachable(format!("{origin} does not speak TLS; should the URL start with http://?"))
         }
-        _ if error.is_connect() => unreachable(format!(
+        _ if stage == Stage::Connect => unreachable(format!(
             "cannot connect to {origin}: {}; check the URL, and that it is running",
             root_cause(error)
         )),
@@ -138,7 +137,7 @@ pub(super) fn cut_short(error: &hyper::Error) -> Error {
 }
 
 /// The body's next bytes, or `None` at its end.
-pub(super) async fn next_chunk(body: &mut Incoming) -> Result<Option<Bytes>> {
+pub(super) async fn next_chunk(body: &mut Body) -> Result<Option<Bytes>> {
     while let Some(frame) = body.frame().await {
         if let Ok(chunk) = frame.map_err(|error| cut_short(&error))?.into_data() {
             return Ok(Some(chunk));
@@ -148,7 +147,7 @@ pub(super) async fn next_chunk(body: &mut Incoming) -> Result<Option<Bytes>> {
 }
 
 /// `start` and the rest of a body, which together may hold `limit` bytes.
-pub(super) async fn read_rest(start: &[u8], mut body: Incoming, limit: Size) -> Result<Vec<u8>> {
+pub(super) async fn read_rest(start: &[u8], mut body: Body, limit: Size) -> Result<Vec<u8>> {
     let mut whole = start.to_vec();
     while (whole.len() as u64).saturating_add(body.size_hint().lower()) <= limit.0 as u64 {
         match next_chunk(&mut body).await? {

@@ -78,9 +78,9 @@ impl From<Update> for a2a::StreamResponse {
     fn from(update: Update) -> Self {
         let payload = match update {
             Update::Task(task) => Payload::Task((*task).into()),
-            Update::Status(update) => Payload::StatusUpdate(update.into()),
-            Update::Artifact(update) => Payload::ArtifactUpdate(update.into()),
-            Update::Message(message) => Payload::Message(message.into()),
+            Update::Status(update) => Payload::StatusUpdate((*update).into()),
+            Update::Artifact(update) => Payload::ArtifactUpdate((*update).into()),
+            Update::Message(message) => Payload::Message((*message).into()),
         };
         Self { payload: Some(payload) }
     }
@@ -91,9 +91,9 @@ impl a2a::StreamResponse {
     pub(crate) fn into_update(self) -> Option<Update> {
         Some(match self.payload? {
             Payload::Task(task) => Update::Task(Box::new(task.into())),
-            Payload::StatusUpdate(update) => Update::Status(update.into()),
-            Payload::ArtifactUpdate(update) => Update::Artifact(update.into()),
-            Payload::Message(message) => Update::Message(message.into()),
+            Payload::StatusUpdate(update) => Update::Status(Box::new(update.into())),
+            Payload::ArtifactUpdate(update) => Update::Artifact(Box::new(update.into())),
+            Payload::Message(message) => Update::Message(Box::new(message.into())),
         })
     }
 }
@@ -103,7 +103,7 @@ impl a2a::SendMessageResponse {
     pub(crate) fn into_update(self) -> Option<Update> {
         Some(match self.payload? {
             send_message_response::Payload::Task(task) => Update::Task(Box::new(task.into())),
-            send_message_response::Payload::Message(message) => Update::Message(message.into()),
+            send_message_response::Payload::Message(message) => Update::Message(Box::new(message.into())),
         })
     }
 }

@@ -143,24 +143,24 @@ impl Event {
         Some(match kind {
             Kind::Task if self.id.is_empty() && self.status.is_none() => return None,
             Kind::Task => Update::Task(Box::new(self.into_task())),
-            Kind::Message => Update::Message(self.message),
-            Kind::Status => Update::Status(StatusUpdate {
+            Kind::Message => Update::Message(Box::new(self.message)),
+            Kind::Status => Update::Status(Box::new(StatusUpdate {
                 task_id: either(self.message.task_id, self.id),
                 context_id: self.message.context_id,
                 status: Some(self.status?),
                 metadata: self.message.metadata,
                 r#final: self.is_final.unwrap_or_default(),
-            }),
+            })),
             Kind::Artifact => {
                 let chunk = self.chunk?;
-                Update::Artifact(ArtifactUpdate {
+                Update::Artifact(Box::new(ArtifactUpdate {
                     task_id: either(self.message.task_id, self.id),
                     context_id: self.message.context_id,
                     append: self.append || chunk.append,
                     last_chunk: self.last_chunk || chunk.last,
                     artifact: Some(chunk.into_artifact()),
                     metadata: self.message.metadata,
-                })
+                }))
             }
         })
     }

@@ -3,7 +3,8 @@
 /// Whether JSON text has more than `limit` arrays and objects inside one another.
 pub(crate) fn nests_deeper(json: &[u8], limit: usize) -> bool {
     // Nearly every event has too few brackets to matter.
-    if json.len() <= limit || memchr::memchr2_iter(b'{', b'[', json).nth(limit).is_none() {
+    let count = |bracket| memchr::memchr_iter(bracket, json).count();
+    if json.len() <= limit || count(b'{') + count(b'[') <= limit {
         return false;
     }
     let (mut depth, mut rest) = (0usize, json);

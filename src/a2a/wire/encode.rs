@@ -232,9 +232,9 @@ impl Serialize for Encoded<'_, Update> {
     fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
         match self.value {
             Update::Task(task) => event("task", self.dialect.encode(&**task), out),
-            Update::Status(update) => event("statusUpdate", self.dialect.encode(update), out),
-            Update::Artifact(update) => event("artifactUpdate", self.dialect.encode(update), out),
-            Update::Message(message) => event("message", self.dialect.encode(message), out),
+            Update::Status(update) => event("statusUpdate", self.dialect.encode(&**update), out),
+            Update::Artifact(update) => event("artifactUpdate", self.dialect.encode(&**update), out),
+            Update::Message(message) => event("message", self.dialect.encode(&**message), out),
         }
     }
 }

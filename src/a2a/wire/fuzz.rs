@@ -26,7 +26,7 @@ pub fn decoder(json: &[u8]) {
         }
         // Only messages are ever written in 0.1.
         if let Update::Message(mut message) = update {
-            let written = serde_json::to_string(&Dialect::V0_1.encode(&message)).unwrap();
+            let written = serde_json::to_string(&Dialect::V0_1.encode(&*message)).unwrap();
             let Decoded::<Message>(read) = serde_json::from_str(&written).unwrap();
             Spelling(Dialect::V0_1).message(&mut message);
             assert_eq!((read.role, read.parts, read.metadata), (message.role, message.parts, message.metadata));

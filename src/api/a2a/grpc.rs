@@ -82,7 +82,7 @@ impl A2aService for Grpc {
         let (tasks, request, headers) = self.open(request, |request| &request.tenant)?;
         let payload = match tasks.send(sending(request, headers)?).await? {
             Update::Task(task) => Some(Payload::Task((*task).into())),
-            Update::Message(message) => Some(Payload::Message(message.into())),
+            Update::Message(message) => Some(Payload::Message((*message).into())),
             Update::Status(_) | Update::Artifact(_) => None,
         };
         reply(&tasks, SendMessageResponse { payload })

@@ -24,9 +24,8 @@ impl DelegationService for Door {
         Ok(self.engine.delegate(origin, request).await?.into())
     }
 
-    async fn stream_delegate(&self, request: Request<DelegateRequest>) -> Result<Response<EventStream>> {
-        let (origin, request) = split(request);
-        Ok(self.engine.stream(origin, request).await?.err_into().into())
+    async fn stream_delegate(&self, _: Request<DelegateRequest>) -> Result<Response<EventStream>> {
+        Err(Status::internal("this method has a route of its own"))
     }
 
     async fn start_delegation(&self, request: Request<DelegateRequest>) -> Result<Response<Delegation>> {

@@ -4,12 +4,14 @@ mod agent;
 mod delegation;
 mod origin;
 mod oversize;
+mod stream;
 mod tool;
 
 use std::sync::Arc;
 
 use axum::Router;
 use axum::middleware::map_response_with_state;
+use axum::routing::any;
 use tonic::server::NamedService;
 use tonic::service::Routes;
 use tonic_health::ServingStatus;
@@ -60,7 +62,8 @@ pub(super) fn routes(engine: &Engine, health: &Health, a2a: &Arc<a2a::Door>) -> 
         .add_service(service!(HealthServer::new(HealthService::from_health_reporter(health.0.clone())), engine))
         .add_service(service!(reflection().build_v1().map_err(unreadable)?, engine))
         .add_service(service!(reflection().build_v1alpha().map_err(unreadable)?, engine));
-    Ok(routes.into_axum_router().layer(map_response_with_state(engine.config().limits.request_size, oversize::explain)))
+    let routes = routes.into_axum_router().route(stream::PATH, any(stream::serve).with_state(engine.clone()));
+    Ok(routes.layer(map_response_with_state(engine.config().limits.request_size, oversize::explain)))
 }
 
 /// The state that `grpc.health.v1` reports.

@@ -1,6 +1,7 @@
 //! One connection, from its first byte until it closes, falls idle, or the gateway stops.
 
 use std::convert::Infallible;
+use std::future::pending;
 use std::io;
 use std::net::SocketAddr;
 use std::pin::pin;
@@ -8,6 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Body;
+use futures_util::FutureExt;
 use http::uri::Scheme;
 use http::{Request, Response};
 use hyper::body::Incoming;
@@ -21,6 +23,7 @@ use tokio_util::either::Either;
 use tokio_util::sync::CancellationToken;
 
 use super::Shared;
+use super::cork::Corked;
 use super::pace::{Receiving, Sending, Watched};
 use super::tls::Certificate;
 
@@ -95,6 +98,13 @@ pub(super) async fn serve(listener: Arc<Shared>, stream: TcpStream, address: Soc
     let connection = Arc::new(Connection { listener: listener.clone(), peer, activity });
     // Boxed, so that a stream does not keep the room that its request took.
     let service = service_fn(|request| Box::pin(answer(Running::on(connection.clone()), request)));
+    let (stream, mut release) = if is_http2 {
+        let corked = Corked::new(stream);
+        let release = corked.release().left_future();
+        (Either::Left(corked), release)
+    } else {
+        (Either::Right(stream), pending().right_future())
+    };
     let serving = pin!(listener.protocols.serve_connection(TokioIo::new(stream), service));
     let mut serving = Watched::new(serving, limits.send_timeout.0);
     let mut closing = false;
@@ -102,6 +112,7 @@ pub(super) async fn serve(listener: Arc<Shared>, stream: TcpStream, address: Soc
         tokio::select! {
             biased;
             () = &mut serving => return,
+            () = &mut release => return,
             () = sleep_until(look) => {}
             () = stop.cancelled(), if !closing => {}
         }

@@ -1,6 +1,7 @@
 //! One listening socket, and its connections in HTTP/1.1 or HTTP/2.
 
 mod connection;
+mod cork;
 mod pace;
 mod tls;
 

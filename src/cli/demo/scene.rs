@@ -63,7 +63,7 @@ impl Scene {
             StatusUpdate { task_id, context_id, status, r#final: state.is_settled(), ..StatusUpdate::default() }
         };
         // As with a real agent, the work goes on when the caller has left.
-        let _ = self.updates.send(Update::Status(update)).await;
+        let _ = self.updates.send(Update::Status(Box::new(update))).await;
     }
 
     async fn chunk(&self, name: &str, part: Part, last_chunk: bool) {
@@ -79,7 +79,7 @@ impl Scene {
             let (task_id, context_id, append) = (task.id.clone(), task.context_id.clone(), begun.is_some());
             ArtifactUpdate { task_id, context_id, artifact: Some(artifact), append, last_chunk, ..Default::default() }
         };
-        let _ = self.updates.send(Update::Artifact(update)).await;
+        let _ = self.updates.send(Update::Artifact(Box::new(update))).await;
     }
 
     pub(super) async fn think(&self, text: &str) {

@@ -14,7 +14,7 @@ use crate::delegation::lookup::error_of;
 use crate::delegation::outbox::{Outbox, Reader, outbox};
 use crate::delegation::overload::Permit;
 use crate::error::{Error, Reason, Result};
-use crate::journal::{Appended, Record, Store};
+use crate::journal::{Appended, Batch, Record, Store};
 use crate::proto::{Delegation, Event, Task, event::Kind};
 use crate::telemetry::Observer;
 use crate::timeline::{Input, Need, Timeline};
@@ -38,17 +38,19 @@ pub(in crate::delegation) struct Ledger {
     durable: bool,
     /// The time of the events now being taken.
     now: Timestamp,
-    /// Events that readers have not been given, and about how large they are.
+    /// Events that readers have not been given.
     batch: Vec<Event>,
-    batch_size: usize,
-    /// How many of them the store has already.
-    stored: usize,
+    /// The same events, encoded once for the journal and for a caller that wants protobuf.
+    encoded: Batch,
+    /// How many steps gave them. A step may give none.
+    steps: usize,
     /// The size of all its events in a durable store. Memory has a budget of its own.
     pub(in crate::delegation) durable_size: usize,
     record_changed: bool,
     lane_changes: usize,
     /// The caller and the parent, if they are attached.
-    readers: Vec<Outbox>,
+    readers: Vec<Outbox<Vec<Event>>>,
+    encoded_reader: Option<Outbox<Batch>>,
     outcome: Option<oneshot::Sender<Result<Delegation>>>,
     /// The agent's advice on when to try again, which an outcome has no place for.
     retry_after: Option<Duration>,
@@ -71,12 +73,13 @@ impl Ledger {
             durable: false,
             now: SystemTime::now().into(),
             batch: Vec::new(),
-            batch_size: 0,
-            stored: 0,
+            encoded: Batch::default(),
+            steps: 0,
             durable_size: 0,
             record_changed: false,
             lane_changes: 0,
             readers: Vec::new(),
+            encoded_reader: None,
             outcome: None,
             retry_after: None,
         }
@@ -94,13 +97,13 @@ impl Ledger {
     }
 
     /// Records a new delegation, in `durable` if one is given. If that fails and is not `required`, memory will do. If
-    /// the id is taken, this gives the record that has it, and its store.
+    /// the id is taken, this gives the record that has it, and its store. Otherwise [`publish`](Self::publish) must
+    /// follow, once the readers are attached.
     pub(in crate::delegation) async fn create(
         &mut self,
         durable: Option<&Arc<dyn Store>>,
         required: bool,
     ) -> Result<Option<(Record, Arc<dyn Store>)>> {
-        self.stored = self.batch.len();
         if let Some(store) = durable {
             match store.create(&self.record, &self.batch).await {
                 Ok(first) => {
@@ -145,9 +148,16 @@ impl Ledger {
     }
 
     /// Every event, from the first. Durable work has no such reader: it may move, so it is read from the journal.
-    pub(in crate::delegation) fn reader(&mut self) -> Option<Reader> {
+    pub(in crate::delegation) fn reader(&mut self) -> Option<Reader<Vec<Event>>> {
         let (outbox, reader) = (!self.durable).then(outbox)?;
         self.readers.push(outbox);
+        Some(reader)
+    }
+
+    /// Like [`reader`](Self::reader), for the caller alone.
+    pub(in crate::delegation) fn encoded_reader(&mut self) -> Option<Reader<Batch>> {
+        let (outbox, reader) = (!self.durable).then(outbox)?;
+        self.encoded_reader = Some(outbox);
         Some(reader)
     }
 
@@ -181,9 +191,12 @@ impl Ledger {
     }
 
     pub(in crate::delegation) fn step(&mut self, input: Input) {
-        self.batch_size +=
-            size_of::<Event>() + if let Input::Update(update) = &input { update.encoded_len() } else { 0 };
+        let first = self.batch.len();
+        // A token usually comes alone, and a first push would make room for four.
+        self.batch.reserve_exact(usize::from(first == 0));
         self.timeline.step(input, self.now, &mut self.batch);
+        self.encoded.extend(&self.batch[first..]);
+        self.steps += 1;
     }
 
     pub(super) fn fail(&mut self, error: Error) {
@@ -192,14 +205,14 @@ impl Ledger {
     }
 
     pub(super) fn batch_is_full(&self) -> bool {
-        self.batch_size >= if self.durable { DURABLE_BATCH } else { BATCH }
+        self.encoded.size() + self.steps * size_of::<Event>() >= if self.durable { DURABLE_BATCH } else { BATCH }
     }
 
     pub(super) fn poll_room(&self, context: &mut Context<'_>) -> Poll<()> {
         for reader in &self.readers {
             ready!(reader.poll_room(context));
         }
-        Poll::Ready(())
+        self.encoded_reader.as_ref().map_or(Poll::Ready(()), |reader| reader.poll_room(context))
     }
 
     /// Writes what the steps so far have given. Nobody sees an event before the journal has it.
@@ -210,9 +223,8 @@ impl Ledger {
         }
         self.update_record();
         let record = Some(&self.record).filter(|_| self.record_changed);
-        let events = &self.batch[self.stored..];
-        if record.is_some() || !events.is_empty() {
-            let appended = match self.store.append(self.record.id(), events, record).await {
+        if record.is_some() || !self.encoded.is_empty() {
+            let appended = match self.store.append(self.record.id(), &self.encoded, record).await {
                 Err(error) => Box::pin(self.sit_out_outage(error)).await.map_err(Stop::Lost)?,
                 Ok(appended) => appended,
             };
@@ -220,10 +232,7 @@ impl Ledger {
                 return Err(Stop::Lost(Error::new(Reason::JournalUnavailable, "another replica has taken it over")));
             }
         }
-        if self.durable {
-            self.durable_size += self.batch.iter().map(prost::Message::encoded_len).sum::<usize>();
-        }
-        (self.record_changed, self.stored, self.batch_size) = (false, 0, 0);
+        self.record_changed = false;
         self.publish();
         Ok(())
     }
@@ -234,7 +243,7 @@ impl Ledger {
         loop {
             backoff.wait().await;
             let record = Some(&self.record).filter(|_| self.record_changed);
-            match self.store.append(self.record.id(), &self.batch[self.stored..], record).await {
+            match self.store.append(self.record.id(), &self.encoded, record).await {
                 Err(_) if Instant::now() < give_up => {}
                 appended => return appended,
             }
@@ -276,10 +285,18 @@ impl Ledger {
         self.record_changed = true;
     }
 
-    fn publish(&mut self) {
-        if !self.batch.is_empty() {
-            self.observer.observe(&self.batch);
-            let batch = std::mem::take(&mut self.batch);
+    /// Gives out the events that the store has taken.
+    pub(in crate::delegation) fn publish(&mut self) {
+        let (batch, encoded) = (std::mem::take(&mut self.batch), std::mem::take(&mut self.encoded));
+        self.steps = 0;
+        if self.durable {
+            self.durable_size += encoded.size();
+        }
+        if !batch.is_empty() {
+            self.observer.observe(&batch);
+            if let Some(reader) = &self.encoded_reader {
+                reader.push(Ok(encoded));
+            }
             if let Some((last, others)) = self.readers.split_last() {
                 others.iter().for_each(|reader| reader.push(Ok(batch.clone())));
                 last.push(Ok(batch));
@@ -298,6 +315,7 @@ impl Ledger {
     pub(super) fn close(self) {
         if let Some(error) = self.error() {
             self.readers.iter().for_each(|reader| reader.push(Err(error.clone())));
+            self.encoded_reader.iter().for_each(|reader| reader.push(Err(error.clone())));
         }
     }
 }

@@ -12,8 +12,10 @@ mod scope;
 mod seam;
 
 use std::future::pending;
+use std::task::Poll;
 use std::time::Duration;
 
+use tokio::task::yield_now;
 use tokio::time::timeout;
 
 pub(super) use self::{ledger::Ledger, remote::Remote, scope::Scope};
@@ -137,10 +139,16 @@ impl Driver {
                 }
             }
             let wanted = matches!(self.scope.ledger.timeline().need(), Need::Task | Need::EndOfStream | Need::Lanes);
-            if !wanted || self.scope.ledger.batch_is_full() {
+            if !wanted {
                 return Ok(());
             }
-            let Some(ready) = self.remote.next_if_ready().await else { return Ok(()) };
+            if self.scope.ledger.batch_is_full() {
+                self.scope.ledger.commit().await?;
+                // An agent that never pauses must not keep the thread from the readers, or from other work.
+                yield_now().await;
+                return Ok(());
+            }
+            let Poll::Ready(ready) = self.remote.next_if_ready().await else { return Ok(()) };
             next = ready;
         }
     }

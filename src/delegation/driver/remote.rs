@@ -208,19 +208,9 @@ impl Remote {
         })
     }
 
-    /// The stream's next item, if its bytes are here already. hyper hands over one chunk for each turn of its
-    /// connection's task, so that task is given one turn. No event ever waits for a timer or for the network.
-    pub(super) async fn next_if_ready(&mut self) -> Option<Option<Result<Frame>>> {
-        let mut gave_a_turn = false;
-        poll_fn(|context| match self.poll_next(context) {
-            Poll::Ready(next) => Poll::Ready(Some(next)),
-            Poll::Pending if std::mem::replace(&mut gave_a_turn, true) => Poll::Ready(None),
-            Poll::Pending => {
-                context.waker().wake_by_ref();
-                Poll::Pending
-            }
-        })
-        .await
+    /// The stream's next item, if its bytes are here already. No event ever waits for a timer or for the network.
+    pub(super) async fn next_if_ready(&mut self) -> Poll<Option<Result<Frame>>> {
+        poll_fn(|context| Poll::Ready(self.poll_next(context))).await
     }
 
     /// Tells the breaker of a call that ends, with this error or for a stop, before the agent's first event.

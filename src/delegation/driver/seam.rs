@@ -92,7 +92,7 @@ impl Seam {
                 return chunk.artifact.as_ref().map_or(Sign::Empty, |it| self.sign_of_chunk(it, chunk.append));
             }
             Update::Status(update) => update.status.as_ref().and_then(|status| status.message.as_ref()),
-            Update::Message(message) => Some(message),
+            Update::Message(message) => Some(&**message),
         };
         match message {
             None => Sign::Empty,
@@ -143,13 +143,13 @@ mod tests {
 
     fn chunk(id: &str, part: Part, append: bool) -> Update {
         let artifact = Some(Artifact { artifact_id: id.into(), parts: vec![part], ..Artifact::default() });
-        Update::Artifact(ArtifactUpdate { artifact, append, ..Default::default() })
+        Update::Artifact(Box::new(ArtifactUpdate { artifact, append, ..Default::default() }))
     }
 
     fn status(state: State, words: Option<&str>) -> Update {
         let message = words.map(|words| Message { parts: vec![Part::text(words)], ..Message::default() });
         let status = Some(TaskStatus { state: state.into(), message, ..TaskStatus::default() });
-        Update::Status(StatusUpdate { status, ..Default::default() })
+        Update::Status(Box::new(StatusUpdate { status, ..Default::default() }))
     }
 
     /// The task as the Python SDK stores it.
@@ -158,7 +158,8 @@ mod tests {
         for update in updates.iter().cloned() {
             match update {
                 Update::Status(update) => task.history.extend(update.status.unwrap().message),
-                Update::Artifact(ArtifactUpdate { artifact: Some(chunk), append, .. }) => {
+                Update::Artifact(update) => {
+                    let (append, chunk) = (update.append, update.artifact.unwrap());
                     match task.artifacts.iter_mut().find(|known| known.artifact_id == chunk.artifact_id) {
                         Some(known) if append => known.parts.extend(chunk.parts),
                         Some(known) => *known = chunk,

@@ -5,8 +5,7 @@ use prost::Message;
 
 use crate::error::Result;
 use crate::journal::store::{damaged, past_the_end};
-use crate::journal::{Page, Position, Record, batch};
-use crate::proto::Event;
+use crate::journal::{Batch, Page, Position, Record, batch};
 
 pub(crate) struct Change {
     /// The sequences of the first and the last event. Both are 0 if there is none.
@@ -24,17 +23,14 @@ pub(crate) struct EncodedRecord {
 }
 
 impl Change {
-    pub(crate) fn new(events: &[Event], record: Option<&Record>) -> Change {
-        let sequence = |event: Option<&Event>| event.map_or(0, |event| event.sequence);
-        let mut encoded = Vec::new();
-        batch::encode(events, &mut encoded);
+    pub(crate) fn new(events: &Batch, record: Option<&Record>) -> Change {
         let record = record.map(|record| EncodedRecord {
             whole: record.encode_to_vec(),
             summary: record.clone().into_summary().encode_to_vec(),
             labels: record.labels().map(str::to_owned),
             has_ended: record.has_ended(),
         });
-        Change { first: sequence(events.first()), last: sequence(events.last()), events: encoded, record }
+        Change { first: events.first, last: events.last, events: events.encoded.clone(), record }
     }
 }
 

@@ -44,7 +44,7 @@ impl Kept {
     pub(super) fn set_record(&mut self, record: &Record) {
         self.record = record.encode_to_vec().into();
         for (label, value) in self.labels.iter_mut().zip(record.labels()) {
-            if **label != *value {
+            if label.len() != value.len() || (!value.is_empty() && **label != *value) {
                 *label = value.into();
             }
         }

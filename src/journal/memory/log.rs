@@ -6,8 +6,7 @@ use std::mem;
 use bytes::Bytes;
 use tokio::time::Instant;
 
-use crate::journal::batch::{self, PAGE_BYTES};
-use crate::proto::Event;
+use crate::journal::batch::{self, Batch, PAGE_BYTES};
 
 /// The room of the open chunk. It is sealed a little short of this, so that the next token seldom outgrows it.
 const CHUNK_BYTES: usize = 4096;
@@ -47,15 +46,19 @@ impl Log {
         self.sealed.iter()
     }
 
-    pub(super) fn push(&mut self, events: &[Event]) {
-        // Most delegations are short, so only one that has filled a chunk gets a whole one in advance.
-        if self.open.is_empty() && !events.is_empty() {
+    /// Adds the events that it does not have yet.
+    pub(super) fn push(&mut self, events: &Batch) {
+        let (count, encoded) = events.after(self.last);
+        if encoded.len() >= SEAL_BYTES {
+            // It becomes a chunk of its own, of just its size.
+            self.seal();
+        } else if self.open.is_empty() && count > 0 {
+            // Most delegations are short, so only one that has filled a chunk gets a whole one in advance.
             self.open.reserve(if self.last == 0 { 512 } else { CHUNK_BYTES });
         }
-        let before = self.open.len();
-        batch::encode(events, &mut self.open);
-        self.bytes += self.open.len() - before;
-        self.last += events.len() as u64;
+        self.open.extend_from_slice(encoded);
+        self.bytes += encoded.len();
+        self.last += count;
         if self.open.len() >= SEAL_BYTES {
             self.seal();
         }

@@ -20,7 +20,7 @@ use tokio::time::Instant;
 
 use self::entry::{Entry, Kept};
 use super::store::{damaged, gap, past_the_end, unknown};
-use super::{Appended, Filter, Page, Position, Record, Store, batch};
+use super::{Appended, Batch, Filter, Page, Position, Record, Store, batch};
 use crate::config::JournalConfig;
 use crate::error::{Error, Reason, Result};
 use crate::proto::Event;
@@ -107,7 +107,7 @@ impl Store for Memory {
             return Err(gap(record.id(), first.sequence));
         }
         let mut kept = Kept { held: true, ..Kept::default() };
-        kept.log.push(events);
+        kept.log.push(&Batch::of(events));
         kept.set_record(record);
         let weight = kept.weight();
         let entry = Arc::new(Entry { position: record.position(), kept: Mutex::new(kept), changed: Notify::new() });
@@ -127,16 +127,15 @@ impl Store for Memory {
         Ok(None)
     }
 
-    async fn append(&self, id: &str, events: &[Event], record: Option<&Record>) -> Result<Appended> {
+    async fn append(&self, id: &str, events: &Batch, record: Option<&Record>) -> Result<Appended> {
         let Some(entry) = self.entry(id) else { return Ok(Appended::Fenced) };
         let mut kept = entry.kept.lock();
         if !kept.held {
             return Ok(Appended::Fenced);
         }
         let last = kept.log.last();
-        let events = &events[events.iter().take_while(|event| event.sequence <= last).count()..];
-        if let Some(first) = events.first().filter(|first| first.sequence != last + 1) {
-            return Err(gap(id, first.sequence));
+        if events.first > last + 1 {
+            return Err(gap(id, events.first));
         }
         let before = kept.weight();
         kept.log.push(events);

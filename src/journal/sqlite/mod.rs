@@ -18,7 +18,7 @@ use self::rows::Written;
 use self::worker::{Survives, Worker};
 use super::durable::{Change, Holds, Watchers, decode_record, decode_summary};
 use super::store::{gap, unknown};
-use super::{Appended, Filter, Page, Record, Store};
+use super::{Appended, Batch, Filter, Page, Record, Store};
 use crate::config::JournalConfig;
 use crate::error::Result;
 use crate::proto::Event;
@@ -132,7 +132,7 @@ async fn sweep(database: Weak<Database>, age: Duration, size: usize) {
 impl Store for Sqlite {
     async fn create(&self, record: &Record, events: &[Event]) -> Result<Option<Record>> {
         let attempt = self.holds.attempt(record.id());
-        let (position, change) = (record.position(), Change::new(events, Some(record)));
+        let (position, change) = (record.position(), Change::new(&Batch::of(events), Some(record)));
         let first = change.first;
         match self.write(Survives::PowerLoss, move |db| rows::create(db, &position, &change)).await? {
             Written::Done if record.has_ended() => {}
@@ -143,7 +143,7 @@ impl Store for Sqlite {
         Ok(None)
     }
 
-    async fn append(&self, id: &str, events: &[Event], record: Option<&Record>) -> Result<Appended> {
+    async fn append(&self, id: &str, events: &Batch, record: Option<&Record>) -> Result<Appended> {
         if self.holds.token(id).is_none() {
             return Ok(Appended::Fenced);
         }

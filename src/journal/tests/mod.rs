@@ -5,6 +5,7 @@ mod sqlite;
 mod suite;
 mod valkey;
 
+use crate::journal::Batch;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
@@ -56,7 +57,7 @@ async fn begin(store: &dyn Store, id: &str) {
 }
 
 async fn add(store: &dyn Store, id: &str, events: &[Event], record: Option<&Record>) {
-    assert_eq!(store.append(id, events, record).await, Ok(Appended::Done));
+    assert_eq!(store.append(id, &Batch::of(events), record).await, Ok(Appended::Done));
 }
 
 /// Reads as a watcher does, to the end.

@@ -139,7 +139,7 @@ async fn a_full_or_read_only_disk_loses_nothing_and_is_survived() {
         let store = &*Sqlite::open(folder.path(), &config(folder.path()));
         begin(store, "a").await;
         store.execute(fault).await;
-        assert_refused(store.append("a", &large(2, 100_000), Some(&ended("a", ""))).await, why);
+        assert_refused(store.append("a", &Batch::of(&large(2, 100_000)), Some(&ended("a", ""))).await, why);
         assert_eq!(store.get("a").await, Ok(Some(running("a"))));
         assert_eq!(store.read("a", 0, false).await.unwrap().events, events(1..=1));
         store.execute(cure).await;
@@ -156,7 +156,7 @@ async fn a_write_that_fails_does_not_fail_its_group() {
     begin(store, "b").await;
     store.execute("PRAGMA max_page_count = 1").await;
     for sequence in 2..30 {
-        let (too_large, small) = (large(2, 100_000), events(sequence..=sequence));
+        let (too_large, small) = (Batch::of(&large(2, 100_000)), events(sequence..=sequence));
         let (failed, ()) = tokio::join!(store.append("a", &too_large, None), add(store, "b", &small, None));
         assert_refused(failed, "the disk is full");
     }

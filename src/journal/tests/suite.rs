@@ -69,7 +69,7 @@ async fn an_empty_store_knows_nothing(store: &dyn Store) {
     assert_eq!(store.list(&Filter::default()).await, Ok(vec![]));
     assert_eq!(store.claim().await, Ok(vec![]));
     assert_eq!(store.notes("a").await, Ok(vec![]));
-    assert_eq!(store.append("a", &events(1..=1), None).await, Ok(Appended::Fenced));
+    assert_eq!(store.append("a", &Batch::of(&events(1..=1)), None).await, Ok(Appended::Fenced));
     assert_eq!(store.read("a", 0, true).await.unwrap_err().reason(), Reason::UnknownDelegation);
     assert_eq!(store.set_note("a", "k", None).await.unwrap_err().reason(), Reason::UnknownDelegation);
 }
@@ -100,7 +100,7 @@ async fn a_repeated_append_doubles_nothing(store: &dyn Store) {
 async fn an_append_that_leaves_a_gap_changes_nothing(store: &dyn Store) {
     assert!(store.create(&running("a"), &events(2..=2)).await.is_err());
     begin(store, "a").await;
-    assert!(store.append("a", &events(3..=3), Some(&ended("a", ""))).await.is_err());
+    assert!(store.append("a", &Batch::of(&events(3..=3)), Some(&ended("a", ""))).await.is_err());
     assert_eq!(store.get("a").await, Ok(Some(running("a"))));
     assert_eq!(store.read("a", 0, false).await.unwrap().events, events(1..=1));
 }
@@ -108,7 +108,7 @@ async fn an_append_that_leaves_a_gap_changes_nothing(store: &dyn Store) {
 async fn nothing_follows_the_end(store: &dyn Store) {
     begin(store, "a").await;
     add(store, "a", &events(2..=2), Some(&ended("a", "done"))).await;
-    assert_eq!(store.append("a", &events(3..=3), None).await, Ok(Appended::Fenced));
+    assert_eq!(store.append("a", &Batch::of(&events(3..=3)), None).await, Ok(Appended::Fenced));
     store.release("a").await;
     assert_eq!(store.claim().await, Ok(vec![]));
     assert_eq!(store.get("a").await, Ok(Some(ended("a", "done"))));
@@ -172,7 +172,7 @@ async fn released_work_is_fenced_until_it_is_claimed_once(store: &dyn Store) {
     let latest = Record { message_id: "m".into(), ..running("a") };
     add(store, "a", &events(2..=2), Some(&latest)).await;
     store.release("a").await;
-    assert_eq!(store.append("a", &events(3..=3), None).await, Ok(Appended::Fenced));
+    assert_eq!(store.append("a", &Batch::of(&events(3..=3)), None).await, Ok(Appended::Fenced));
     let (first, second) = tokio::join!(store.claim(), store.claim());
     assert_eq!([first.unwrap(), second.unwrap(), store.claim().await.unwrap()].concat(), [latest]);
     add(store, "a", &events(3..=3), None).await;

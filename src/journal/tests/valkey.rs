@@ -98,7 +98,7 @@ async fn a_live_replica_keeps_its_work_until_it_lets_go() {
     let (first, second) = (durable(&server.config()), durable(&server.config()));
     begin(&*first, "a").await;
     assert_eq!(second.claim().await, Ok(vec![]));
-    assert_eq!(second.append("a", &events(2..=2), None).await, Ok(Appended::Fenced));
+    assert_eq!(second.append("a", &Batch::of(&events(2..=2)), None).await, Ok(Appended::Fenced));
     first.release("a").await;
     assert_eq!(second.claim().await, Ok(vec![running("a")]));
     assert_eq!(first.claim().await, Ok(vec![]));
@@ -114,7 +114,7 @@ async fn a_stale_owner_cannot_write_even_if_the_work_comes_back_to_its_replica()
     second.release("a").await;
 
     assert_eq!(first.claim().await, Ok(vec![]), "its earlier run has not stopped yet");
-    assert_eq!(first.append("a", &large(2, 1), Some(&ended("a", "stale"))).await, Ok(Appended::Fenced));
+    assert_eq!(first.append("a", &Batch::of(&large(2, 1)), Some(&ended("a", "stale"))).await, Ok(Appended::Fenced));
     assert_eq!(first.claim().await, Ok(vec![running("a")]));
     assert_eq!(first.read("a", 0, false).await.unwrap().events, events(1..=2));
 }
@@ -186,7 +186,7 @@ async fn a_server_that_cannot_be_written_says_why_and_loses_nothing() {
     ] {
         begin(store, why).await;
         server.command::<()>(fault);
-        assert_refused(store.append(why, &events(2..=2), Some(&ended(why, ""))).await, why);
+        assert_refused(store.append(why, &Batch::of(&events(2..=2)), Some(&ended(why, ""))).await, why);
         store.release(why).await;
         server.command::<()>(cure);
         assert_eq!(store.claim().await, Ok(vec![running(why)]));

@@ -23,7 +23,7 @@ use self::server::{Server, millis};
 use super::batch::PAGE_BYTES;
 use super::durable::{Change, Holds, Stored, decode_record, decode_summary};
 use super::store::{gap, unknown};
-use super::{Appended, Filter, Page, Record, Replicas, Store};
+use super::{Appended, Batch, Filter, Page, Record, Replicas, Store};
 use crate::config::{JournalConfig, Secret};
 use crate::error::Result;
 use crate::proto::Event;
@@ -108,7 +108,7 @@ impl Valkey {
 #[async_trait]
 impl Store for Valkey {
     async fn create(&self, record: &Record, events: &[Event]) -> Result<Option<Record>> {
-        let (id, change) = (record.id(), Change::new(events, Some(record)));
+        let (id, change) = (record.id(), Change::new(&Batch::of(events), Some(record)));
         if change.first > 1 {
             return Err(gap(id, change.first));
         }
@@ -121,7 +121,7 @@ impl Store for Valkey {
         other.map(|other| decode_record(id, other)).transpose()
     }
 
-    async fn append(&self, id: &str, events: &[Event], record: Option<&Record>) -> Result<Appended> {
+    async fn append(&self, id: &str, events: &Batch, record: Option<&Record>) -> Result<Appended> {
         let Some(token) = self.holds.token(id) else { return Ok(Appended::Fenced) };
         let change = Change::new(events, record);
         let first = change.first;

@@ -88,7 +88,7 @@ fn update() -> impl Strategy<Value = Update> {
     prop_oneof![
         5 => (state(), option::weighted(0.9, message())).prop_map(|(state, message)| status_with(state, message)),
         5 => (any_artifact(), any::<bool>(), any::<bool>()).prop_map(|(artifact, append, last)| sending(artifact, append, last)),
-        1 => message().prop_map(Update::Message),
+        1 => message().prop_map(|message| Update::Message(Box::new(message))),
         1 => any_task().prop_map(snapshot),
     ]
 }

@@ -95,8 +95,8 @@ impl<'a> Line<'a> {
             'c' => status(Completed),
             'f' => status(Failed),
             'q' => status(InputRequired),
-            'm' => Update::Message(message),
-            'u' => Update::Message(Message { role: asked("", "").role, ..message }),
+            'm' => Update::Message(Box::new(message)),
+            'u' => Update::Message(Box::new(Message { role: asked("", "").role, ..message })),
             'a' => {
                 let name = match self.among("nopr") {
                     Some('p') => "execution_plan_update".into(),

@@ -171,6 +171,6 @@ fn artifacts_are_assembled_and_only_the_outcome_event_leaves_out_file_bytes() {
 #[test]
 fn the_data_of_a_bare_message_reaches_the_outcome() {
     let mut play = Play::new();
-    play.send([Update::Message(said("m", [data(json!({"n": 1}))]))]).step(Input::StreamEnded { clean: true });
+    play.send([Update::Message(Box::new(said("m", [data(json!({"n": 1}))])))]).step(Input::StreamEnded { clean: true });
     assert_eq!(play.outcome().artifacts, [artifact("message-m", "", [data(json!({"n": 1}))])]);
 }

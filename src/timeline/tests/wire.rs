@@ -50,7 +50,12 @@ pub(super) fn asked(id: &str, words: &str) -> Message {
 
 pub(super) fn status_with(state: State, message: Option<Message>) -> Update {
     let status = Some(TaskStatus { state: state.into(), message, timestamp: None });
-    Update::Status(StatusUpdate { task_id: "t1".into(), context_id: "c1".into(), status, ..StatusUpdate::default() })
+    Update::Status(Box::new(StatusUpdate {
+        task_id: "t1".into(),
+        context_id: "c1".into(),
+        status,
+        ..StatusUpdate::default()
+    }))
 }
 
 pub(super) fn status(state: State) -> Update {
@@ -70,7 +75,7 @@ pub(super) fn signal(part: Part) -> Update {
 }
 
 pub(super) fn bare(id: &str, words: &str) -> Update {
-    Update::Message(said(id, [text(words)]))
+    Update::Message(Box::new(said(id, [text(words)])))
 }
 
 pub(super) fn artifact(id: &str, name: &str, parts: impl IntoIterator<Item = Part>) -> Artifact {
@@ -79,7 +84,7 @@ pub(super) fn artifact(id: &str, name: &str, parts: impl IntoIterator<Item = Par
 
 pub(super) fn sending(artifact: Artifact, append: bool, last_chunk: bool) -> Update {
     let (task_id, artifact) = ("t1".into(), Some(artifact));
-    Update::Artifact(ArtifactUpdate { task_id, artifact, append, last_chunk, ..ArtifactUpdate::default() })
+    Update::Artifact(Box::new(ArtifactUpdate { task_id, artifact, append, last_chunk, ..ArtifactUpdate::default() }))
 }
 
 /// A chunk that begins or replaces the artifact.

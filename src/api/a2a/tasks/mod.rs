@@ -155,7 +155,7 @@ impl Tasks {
                 let status = Some(status_at(State::Canceled, None, stored.canceled));
                 let (task_id, context_id) = (stored.id, stored.context_id);
                 let update = StatusUpdate { task_id, context_id, status, r#final: true, ..StatusUpdate::default() };
-                return Ok(stream::iter([Ok(Update::Status(update))]).boxed());
+                return Ok(stream::iter([Ok(Update::Status(Box::new(update)))]).boxed());
             }
             let this_one = async { while moved.recv().await.is_ok_and(|id| id != waiting.id) {} };
             _ = tokio::time::timeout(LOOK_AGAIN, this_one).await;

@@ -58,13 +58,13 @@ impl Tasks {
         if needs_task || !view.is_plain_reply() || task.artifacts.len() != 1 {
             return Ok(Update::Task(Box::new(task)));
         }
-        Ok(Update::Message(Message {
+        Ok(Update::Message(Box::new(Message {
             message_id: Uuid::now_v7().to_string(),
             context_id: task.context_id,
             role: Role::Agent.into(),
             parts: task.artifacts.into_iter().flat_map(|artifact| artifact.parts).collect(),
             ..Message::default()
-        }))
+        })))
     }
 
     /// The work goes on if the client leaves.

@@ -49,7 +49,8 @@ impl Fold {
                     status
                 });
             }
-            Update::Artifact(ArtifactUpdate { artifact: Some(artifact), append, .. }) => {
+            Update::Artifact(update) => {
+                let ArtifactUpdate { artifact: Some(artifact), append, .. } = *update else { return };
                 match self.places.get(&artifact.artifact_id).map(|place| &mut self.task.artifacts[*place]) {
                     Some(whole) if append => artifact.parts.into_iter().for_each(|part| join(&mut whole.parts, part)),
                     Some(whole) => *whole = artifact,

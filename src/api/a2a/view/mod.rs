@@ -152,7 +152,7 @@ impl View {
             self.state = State::Working;
         }
         if begins || !said.is_empty() {
-            out.push(Update::Status(self.status(&event, &event.lane_id, State::Working, said)));
+            out.push(Update::Status(Box::new(self.status(&event, &event.lane_id, State::Working, said))));
         }
         out.extend(chunks.into_iter().map(|chunk| self.chunk(&event.lane_id, chunk)));
         if let Some(outcome) = outcome {
@@ -225,7 +225,7 @@ impl View {
         // A lane is opened by its parent, and settles itself.
         let speaker = if lane.state().is_settled() { &lane.id } else { &lane.parent_id };
         let state = if speaker.is_empty() && self.has_settled() { self.state } else { State::Working };
-        Some(Update::Status(self.status(event, speaker, state, vec![extension::lane(lane)])))
+        Some(Update::Status(Box::new(self.status(event, speaker, state, vec![extension::lane(lane)]))))
     }
 
     fn settle(&mut self, event: &Event, outcome: Outcome) -> Update {
@@ -234,7 +234,11 @@ impl View {
         let words = [outcome.question, why].into_iter().find(|words| !words.is_empty());
         let parts = words.map(Part::text).into_iter().chain(self.closing.drain(..)).collect();
         let metadata = outcome.usage.map(extension::usage).unwrap_or_default();
-        Update::Status(StatusUpdate { metadata, r#final: self.is_over(), ..self.status(event, "", self.state, parts) })
+        Update::Status(Box::new(StatusUpdate {
+            metadata,
+            r#final: self.is_over(),
+            ..self.status(event, "", self.state, parts)
+        }))
     }
 
     fn status(&self, event: &Event, lane: &str, state: State, parts: Vec<Part>) -> StatusUpdate {
@@ -271,7 +275,7 @@ impl View {
             chunk.metadata = extension::metadata(lane);
             artifact.metadata = chunk.metadata.clone();
         }
-        Update::Artifact(chunk)
+        Update::Artifact(Box::new(chunk))
     }
 }
 

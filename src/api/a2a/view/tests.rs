@@ -26,7 +26,7 @@ fn said(text: &str) -> Message {
 
 fn status(state: State, text: &str) -> Update {
     let status = Some(status_at(state, Some(said(text)), None));
-    Update::Status(StatusUpdate { task_id: "t".into(), status, ..StatusUpdate::default() })
+    Update::Status(Box::new(StatusUpdate { task_id: "t".into(), status, ..StatusUpdate::default() }))
 }
 
 fn artifact(id: &str, parts: Vec<Part>) -> Artifact {
@@ -34,7 +34,11 @@ fn artifact(id: &str, parts: Vec<Part>) -> Artifact {
 }
 
 fn chunk(id: &str, part: Part, append: bool) -> Update {
-    Update::Artifact(ArtifactUpdate { artifact: Some(artifact(id, vec![part])), append, ..ArtifactUpdate::default() })
+    Update::Artifact(Box::new(ArtifactUpdate {
+        artifact: Some(artifact(id, vec![part])),
+        append,
+        ..ArtifactUpdate::default()
+    }))
 }
 
 fn snapshot(artifacts: Vec<Artifact>) -> Update {
@@ -81,7 +85,7 @@ fn any_update() -> impl Strategy<Value = Update> {
         4 => ("[abc]", words(), any::<bool>()).prop_map(|(id, text, append)| chunk(&id, Part::text(text), append)),
         1 => ("[abc]", any::<bool>()).prop_map(|(id, append)| chunk(&id, Part::data("{}"), append)),
         1 => words().prop_map(|text| status(State::Working, &text)),
-        1 => words().prop_map(|text| Update::Message(said(&text))),
+        1 => words().prop_map(|text| Update::Message(Box::new(said(&text)))),
         1 => (words(), words()).prop_map(|(a, b)| snapshot(vec![artifact("a", vec![Part::text(a)]), artifact("b", vec![Part::text(b)])])),
     ]
 }
