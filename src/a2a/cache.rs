@@ -1,5 +1,6 @@
 //! A value that is fetched once for many waiters, and kept for a while: a card or a token.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,6 +11,8 @@ use crate::error::{Error, Result};
 
 /// After a failure, how long the last value serves before another fetch is tried.
 const RETRY_PAUSE: Duration = Duration::from_secs(5);
+/// From how long until how long into a fetch that has not finished the last value serves.
+const HANGING: Range<Duration> = Duration::from_secs(1)..Duration::from_secs(30);
 
 pub(super) struct Cache<T> {
     state: Mutex<State<T>>,
@@ -23,12 +26,14 @@ struct State<T> {
     until: Option<Instant>,
     /// How the last fetch failed, and when.
     failure: Option<(Error, Instant)>,
+    /// When fetching began, until a fetch finishes. A caller with a short deadline may drop one before it fails.
+    began: Option<Instant>,
     fetches: u64,
 }
 
 impl<T> Cache<T> {
     pub(super) fn new() -> Self {
-        let state = State { value: None, until: None, failure: None, fetches: 0 };
+        let state = State { value: None, until: None, failure: None, began: None, fetches: 0 };
         Cache { state: Mutex::new(state), turn: tokio::sync::Mutex::new(()) }
     }
 
@@ -55,8 +60,10 @@ impl<T> Cache<T> {
             state => state.fetches,
         };
         let _turn = self.turn.lock().await;
-        match &*self.state.lock() {
-            State { fetches, .. } if *fetches == seen => {}
+        match &mut *self.state.lock() {
+            State { fetches, began, .. } if *fetches == seen => {
+                *began = began.filter(|began| began.elapsed() < HANGING.end).or_else(|| Some(Instant::now()));
+            }
             State { failure: Some((error, _)), .. } => return Err(error.clone()),
             State { value: Some(value), .. } => return Ok(value.clone()),
             _ => {}
@@ -64,29 +71,30 @@ impl<T> Cache<T> {
         // Boxed, so that the rare fetch does not enlarge every call's future.
         let fetched = Box::pin(fetch()).await;
         let mut state = self.state.lock();
-        state.fetches += 1;
+        (state.fetches, state.began) = (state.fetches + 1, None);
         state.failure = fetched.as_ref().err().map(|error| (error.clone(), Instant::now()));
         let (value, lifetime) = fetched?;
         (state.value, state.until) = (Some(value.clone()), Some(Instant::now() + lifetime));
         Ok(value)
     }
 
-    /// Like `get`, but when fetching fails the last value serves, if it `will_do`.
+    /// Like `get`, but when fetching fails or hangs the last value serves, if it `will_do` after the last failure.
     pub(super) async fn get_or_last<F>(
         &self,
         fetch: impl FnOnce() -> F,
-        will_do: impl Fn(&T, &Error) -> bool,
+        will_do: impl Fn(&T, Option<&Error>) -> bool,
     ) -> Result<Arc<T>>
     where
         F: Future<Output = Result<(Arc<T>, Duration)>>,
     {
-        if let State { value: Some(value), failure: Some((error, when)), .. } = &*self.state.lock()
-            && when.elapsed() < RETRY_PAUSE
-            && will_do(value, error)
+        if let State { value: Some(value), failure, began, .. } = &*self.state.lock()
+            && (failure.as_ref().is_some_and(|(_, when)| when.elapsed() < RETRY_PAUSE)
+                || began.is_some_and(|began| HANGING.contains(&began.elapsed())))
+            && will_do(value, failure.as_ref().map(|(error, _)| error))
         {
             return Ok(value.clone());
         }
-        self.get(fetch).await.or_else(|error| self.last().filter(|value| will_do(value, &error)).ok_or(error))
+        self.get(fetch).await.or_else(|error| self.last().filter(|value| will_do(value, Some(&error))).ok_or(error))
     }
 }
 
@@ -125,6 +133,17 @@ mod tests {
         let (left, stayed) = tokio::join!(biased; timeout(SECOND / 2, get()), get());
         assert!(left.is_err());
         assert_eq!(*stayed.unwrap(), 2);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_last_value_serves_once_a_fetch_hangs_even_if_its_caller_has_left() {
+        let (cache, fetches) = (Cache::new(), Cell::new(0));
+        cache.get(|| count(&fetches, true)).await.unwrap();
+        let get = || timeout(2 * SECOND, cache.get_or_last(std::future::pending, |_, _| true));
+        assert!(get().await.is_err());
+        assert_eq!(*get().await.unwrap().unwrap(), 1);
+        advance(HANGING.end).await;
+        assert_eq!(*cache.get_or_last(|| count(&fetches, true), |_, _| true).await.unwrap(), 2);
     }
 
     #[tokio::test(start_paused = true)]

@@ -83,7 +83,8 @@ impl Credentials {
             headers.insert(name, value.clone());
         }
         for Changing { header, source, token } in &self.changing {
-            let unexpired = |token: &Token, _: &Error| token.expires.is_none_or(|expires| Instant::now() < expires);
+            let unexpired =
+                |token: &Token, _: Option<&Error>| token.expires.is_none_or(|expires| Instant::now() < expires);
             headers.insert(header, token.get_or_last(|| source.fetch(), unexpired).await?.value.clone());
         }
         Ok(())

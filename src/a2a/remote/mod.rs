@@ -194,8 +194,9 @@ impl Transport for Remote {
     }
 
     async fn prepare(&self) -> Result<()> {
-        let will_do =
-            |_: &Profile, error: &Error| !matches!(error.reason(), Reason::AgentUntrusted | Reason::InvalidConfig);
+        let will_do = |_: &Profile, error: Option<&Error>| {
+            !matches!(error.map(Error::reason), Some(Reason::AgentUntrusted | Reason::InvalidConfig))
+        };
         self.profile.get_or_last(|| self.discover(), will_do).await.map(drop)
     }
 
