@@ -32,6 +32,9 @@ use crate::proto::tool_service_server::ToolServiceServer;
 const SERVICES: &[&str] =
     &["", DelegationServiceServer::<Door>::NAME, AgentServiceServer::<Door>::NAME, ToolServiceServer::<Door>::NAME];
 
+/// Health needs no credentials, so it does not get `limits.request_size`.
+const HEALTH_REQUEST_BYTES: usize = 4 << 10;
+
 /// Implements every `baton.v1` service.
 struct Door {
     engine: Engine,
@@ -59,11 +62,14 @@ pub(super) fn routes(engine: &Engine, health: &Health, a2a: &Arc<a2a::Door>) -> 
         .add_service(service!(AgentServiceServer::new(door()), engine))
         .add_service(service!(ToolServiceServer::new(door()), engine))
         .add_service(service!(a2a::service(a2a), engine))
-        .add_service(service!(HealthServer::new(HealthService::from_health_reporter(health.0.clone())), engine))
         .add_service(service!(reflection().build_v1().map_err(unreadable)?, engine))
         .add_service(service!(reflection().build_v1alpha().map_err(unreadable)?, engine));
-    let routes = routes.into_axum_router().route(stream::PATH, any(stream::serve).with_state(engine.clone()));
-    Ok(routes.layer(map_response_with_state(engine.config().limits.request_size, oversize::explain)))
+    let health = service!(HealthServer::new(HealthService::from_health_reporter(health.0.clone())), engine);
+    Ok(routes
+        .into_axum_router()
+        .route(stream::PATH, any(stream::serve).with_state(engine.clone()))
+        .layer(map_response_with_state(engine.config().limits.request_size, oversize::explain))
+        .route_service("/grpc.health.v1.Health/{method}", health.max_decoding_message_size(HEALTH_REQUEST_BYTES)))
 }
 
 /// The state that `grpc.health.v1` reports.

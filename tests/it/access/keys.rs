@@ -30,6 +30,8 @@ async fn cards_and_probes_are_public_and_cards_name_the_schemes() {
     assert_eq!(card["securitySchemes"]["apiKey"]["name"], "x-api-key");
     let health = HealthClient::new(gateway.channel()).check(HealthCheckRequest::default()).await;
     assert!(health.is_ok(), "{health:?}");
+    let large = HealthClient::new(gateway.channel()).check(HealthCheckRequest { service: "x".repeat(8192) }).await;
+    assert_eq!(large.unwrap_err().code(), tonic::Code::OutOfRange);
     let expected = [
         ("/healthz", 200),
         ("/readyz", 200),
