@@ -194,12 +194,38 @@ impl Tasks {
 async fn persist<F: Future<Output = Result<()>>>(attempt: impl Fn() -> F) -> Result<()> {
     let (mut wait, mut failing_since) = (FIRST_RETRY, None);
     loop {
-        match attempt().await {
+        let began = Instant::now();
+        let result = attempt().await;
+        // So long an attempt was waiting for the turn to end, and what failed before it has nothing to do with this.
+        if began.elapsed() > LONGEST_RETRY {
+            (wait, failing_since) = (FIRST_RETRY, None);
+        }
+        match result {
             Err(Fault::Gateway(_)) if failing_since.get_or_insert_with(Instant::now).elapsed() < GIVE_UP => {
                 sleep(wait).await
             }
             done => return done,
         }
         wait = LONGEST_RETRY.min(wait * 2);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn waiting_for_a_long_turn_does_not_use_up_the_retries() {
+        let attempts = Cell::new(0);
+        let delivered = persist(|| async {
+            attempts.set(attempts.get() + 1);
+            if attempts.get() == 2 {
+                sleep(2 * GIVE_UP).await;
+            }
+            if attempts.get() < 4 { Err(Error::new(Reason::Internal, "down").into()) } else { Ok(()) }
+        });
+        assert!(delivered.await.is_ok());
     }
 }
