@@ -7,7 +7,7 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use serde_json::value::{RawValue, to_raw_value};
 use uuid::Uuid;
 
-use crate::proto::{Task, TaskStatus, Update};
+use crate::proto::{Artifact, Message, Task, TaskStatus, Update};
 
 const KEY: &str = "baton.parent";
 pub(super) const BAGGAGE: HeaderName = HeaderName::from_static("baggage");
@@ -83,8 +83,11 @@ pub(super) fn scrub(update: &mut Update) {
             scrub_metadata(&mut update.metadata);
             scrub_status(&mut update.status);
         }
-        Update::Artifact(update) => scrub_metadata(&mut update.metadata),
-        Update::Message(message) => scrub_metadata(&mut message.metadata),
+        Update::Artifact(update) => {
+            scrub_metadata(&mut update.metadata);
+            update.artifact.iter_mut().for_each(scrub_artifact);
+        }
+        Update::Message(message) => scrub_message(message),
     }
 }
 
@@ -92,13 +95,24 @@ pub(super) fn scrub(update: &mut Update) {
 pub(super) fn scrub_task(task: &mut Task) {
     scrub_metadata(&mut task.metadata);
     scrub_status(&mut task.status);
-    task.history.iter_mut().for_each(|message| scrub_metadata(&mut message.metadata));
+    task.history.iter_mut().for_each(scrub_message);
+    task.artifacts.iter_mut().for_each(scrub_artifact);
 }
 
 fn scrub_status(status: &mut Option<TaskStatus>) {
     if let Some(TaskStatus { message: Some(message), .. }) = status {
-        scrub_metadata(&mut message.metadata);
+        scrub_message(message);
     }
+}
+
+fn scrub_message(message: &mut Message) {
+    scrub_metadata(&mut message.metadata);
+    message.parts.iter_mut().for_each(|part| scrub_metadata(&mut part.metadata));
+}
+
+fn scrub_artifact(artifact: &mut Artifact) {
+    scrub_metadata(&mut artifact.metadata);
+    artifact.parts.iter_mut().for_each(|part| scrub_metadata(&mut part.metadata));
 }
 
 /// Changes a JSON object's members, and keeps the others' values exact. What is left empty becomes no text at all.
@@ -121,7 +135,7 @@ fn value_of_token(member: &str) -> Option<&str> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::proto::Message;
+    use crate::proto::{ArtifactUpdate, Part};
 
     fn baggage(lines: &[&'static str]) -> HeaderMap {
         lines.iter().map(|line| (BAGGAGE, HeaderValue::from_static(line))).collect()
@@ -143,6 +157,22 @@ mod tests {
             token.in_metadata(r#"{"baton.parent":"old","n":9007199254740993}"#),
             r#"{"baton.parent":"mine","n":9007199254740993}"#
         );
+    }
+
+    #[test]
+    fn an_echoed_token_is_removed_from_artifacts_and_parts() {
+        let updates = |metadata: &str| {
+            let parts = vec![Part { metadata: metadata.into(), ..Part::default() }];
+            let artifact = Artifact { metadata: metadata.into(), parts: parts.clone(), ..Artifact::default() };
+            [
+                Update::Task(Box::new(Task { artifacts: vec![artifact.clone()], ..Task::default() })),
+                Update::Artifact(ArtifactUpdate { artifact: Some(artifact), ..ArtifactUpdate::default() }.into()),
+                Update::Message(Message { parts, ..Message::default() }.into()),
+            ]
+        };
+        let mut echoed = updates(&Token::new("d").in_metadata(""));
+        echoed.iter_mut().for_each(scrub);
+        assert_eq!(echoed, updates(""));
     }
 
     #[test]
