@@ -276,6 +276,16 @@ mod breaker {
     }
 
     #[tokio::test]
+    async fn a_dead_internal_agent_is_not_tried_either() {
+        let port = ClosedPort::new();
+        let url = port.url().replace("http:", "grpc:");
+        let gateway = Gateway::start(&config(&url, "breaker: { failures: 2, pause: 1h }")).await;
+        for expected in ["AGENT_UNREACHABLE", "AGENT_UNREACHABLE", "CIRCUIT_OPEN"] {
+            assert_eq!(reason(&gateway, go()).await, expected);
+        }
+    }
+
+    #[tokio::test]
     async fn a_call_or_a_look_at_its_health_finds_that_the_agent_is_back() {
         for by_a_call in [true, false] {
             let port = ClosedPort::new();

@@ -183,7 +183,9 @@ impl Remote {
                     Update::Artifact(_) | Update::Message(_) => {}
                 }
                 self.progress = Progress::Heard;
-                if self.unheard_since.take().is_some() {
+                // The task of an agent that keeps none is made up here, before the agent is reached.
+                let is_ours = matches!(update, Update::Task(_)) && !self.agent.transport.keeps_tasks();
+                if !is_ours && self.unheard_since.take().is_some() {
                     self.agent.answered();
                 }
             }
