@@ -74,6 +74,8 @@ impl Engine {
             records.extend(store.list(&filter).await?);
         }
         records.sort_by_cached_key(|record| std::cmp::Reverse(record.position()));
+        // A record that reached the durable store late is in memory too, and that one is true.
+        records.dedup_by(|later, first| later.id() == first.id());
         records.truncate(filter.limit as usize);
         Ok(records)
     }

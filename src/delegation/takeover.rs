@@ -11,7 +11,7 @@ use super::handle::{Handle, Stop};
 use super::nesting::Lineage;
 use super::token::{BAGGAGE, Token};
 use super::{Caller, Engine, request};
-use crate::error::Result;
+use crate::error::{Error, Reason, Result};
 use crate::journal::{Batch, Record, Store};
 use crate::telemetry::{Beginning, parse_traceparent};
 use crate::timeline::{Input, Timeline, Turn};
@@ -46,7 +46,11 @@ impl Engine {
 
     async fn restore(&self, store: Arc<dyn Store>, mut record: Record) -> Result<()> {
         let (settings, id) = (self.0.settings.load_full(), record.id().to_owned());
-        let agent = settings.agent(&Caller::default(), &record.delegation.agent).cloned();
+        let agent = if self.runs_from_memory(&record).await {
+            Err(Error::new(Reason::JournalUnavailable, "it reached the journal late, and ran from a gateway's memory"))
+        } else {
+            settings.agent(&Caller::default(), &record.delegation.agent).cloned()
+        };
         let request = record.unsent.as_deref().or(record.delegation.request.as_ref()).cloned().unwrap_or_default();
         // The caller of attached work went with its gateway. Only a retry, by request id, can come back for it.
         let abandoned = !request.detach && request.request_id.is_empty() && record.delegation.outcome.is_none();
@@ -101,7 +105,9 @@ impl Engine {
         if abandoned {
             handle.stop(Stop::Left);
         }
-        self.register(&handle);
+        if agent.is_ok() {
+            self.register(&handle);
+        }
         let permit = self.0.settings.load().permit_again(&record.delegation.agent, &record.caller);
         let mut ledger = Ledger::restored(record, timeline, observer, permit, store);
         ledger.durable_size = size;
@@ -110,8 +116,16 @@ impl Engine {
             Ok(agent) => {
                 _ = self.0.work.spawn(driver::run(scope, Remote::new(agent, headers, deadline, outgoing), start))
             }
-            Err(unknown) => scope.finish(Stop::Broken(unknown)).await,
+            Err(why) => scope.finish(Stop::Broken(why)).await,
         }
         Ok(())
+    }
+
+    /// Attached work falls back to memory when the store is slow, and its record may still land. That record has no
+    /// holder, but the work has a driver, and a second one would cancel its task.
+    async fn runs_from_memory(&self, record: &Record) -> bool {
+        !record.delegation.detached
+            && (matches!(self.0.journal.memory.get(record.id()).await, Ok(Some(_)))
+                || matches!(self.get_elsewhere(record.id()).await, Ok(Some(_))))
     }
 }

@@ -217,3 +217,25 @@ async fn an_attached_callers_message_is_never_sent_by_another_process() {
     let seen = second.watch(&id, 0).await.finish().await;
     assert_eq!((&*error_info(seen.status()).reason, agent.messages()), ("DELIVERY_UNKNOWN", 0));
 }
+
+#[tokio::test]
+async fn a_record_of_work_that_runs_from_memory_gets_no_second_driver() {
+    let (mut valkey, gate) = (Valkey::start().await, Gate::new());
+    let agent = gated(&gate).await;
+    let (mut first, mut second) = pair(&valkey.url(), "1s", &[("agent", agent.url())]).await;
+    second.kill();
+    // This leaves the record that a slow Valkey would have taken after the gateway had given up on it.
+    let mut lost = first.open(with_id("r", "go")).await;
+    lost.until(|seen| seen.answer() == "one ").await;
+    first.kill();
+    valkey.kill();
+    second.restart().await;
+    let mut live = second.open(with_id("r", "go")).await;
+    live.until(|seen| seen.answer() == "one ").await;
+
+    valkey.restart().await;
+    until("the record to be closed", || second.process.stderr().contains("ran from a gateway's memory")).await;
+    gate.open();
+    assert_eq!(live.finish().await.checked().text, "one two");
+    assert_eq!((agent.count(Call::Get), agent.count(Call::Cancel)), (0, 0));
+}
