@@ -53,6 +53,7 @@ struct Accepted {
     request: DelegateRequest,
     agent: Arc<Agent>,
     parent: Option<Parent>,
+    depth: u32,
     context: Option<SpanContext>,
 }
 
@@ -149,11 +150,14 @@ impl Engine {
             Some(token) => self.parent(token).await,
             None => None,
         };
+        let depth = parent.as_ref().map_or(Ok(0), |parent| parent.depth_of_child(&self.config().limits));
+        let depth = depth.map_err(|error| error.of_agent(&agent.name))?;
+        let parent = parent.filter(|_| origin.options.join_parent);
         if self.0.closed.is_cancelled() || (!self.is_ready() && parent.is_none()) {
             return Err(shutting_down());
         }
         self.check_ownership(&origin.caller, &request).await?;
-        self.begin(Accepted { id, origin, request, agent, parent, context }, wait).await
+        self.begin(Accepted { id, origin, request, agent, parent, depth, context }, wait).await
     }
 
     /// A repeated request joins the delegation that the first one started.
@@ -179,7 +183,7 @@ impl Engine {
     async fn begin(&self, accepted: Accepted, wait: Wait) -> Result<Admitted> {
         let config = self.config();
         let (mut record, deadline) = accepted.record(&config.limits)?;
-        let Accepted { id, origin, request, agent, parent, context } = accepted;
+        let Accepted { id, origin, request, agent, parent, context, .. } = accepted;
         let is_own_child = parent.as_ref().is_some_and(|parent| parent.lineage.caller == origin.caller.name);
         let permit = self.0.settings.load().permit(&agent, &origin.caller.name, is_own_child)?;
         let durable = self.durable_store(&request, parent.as_ref());
@@ -265,8 +269,7 @@ impl Engine {
 impl Accepted {
     /// Its record, as far as the request decides it, and its deadline.
     fn record(&self, limits: &Limits) -> Result<(Record, Instant)> {
-        let Accepted { id, origin, request, agent, parent, .. } = self;
-        let depth = parent.as_ref().map(|parent| parent.depth_of_child(limits)).transpose();
+        let Accepted { id, origin, request, agent, parent, depth, .. } = self;
         let (now, clock) = (Instant::now(), SystemTime::now());
         let mut deadline = now + request::timeout(request, &agent.config, limits)?;
         if let Some(callers) = origin.deadline.filter(|_| !request.detach) {
@@ -295,7 +298,7 @@ impl Accepted {
                 Some(served) if agent.config.is_internal() => served.message_id.clone(),
                 _ => Uuid::new_v4().to_string(),
             },
-            depth: depth.map_err(|error| error.of_agent(&agent.name))?.unwrap_or(0),
+            depth: *depth,
             served_task_id: origin.options.served_task_id.clone(),
             served_message: origin.options.served_message.clone().map(Box::new),
             ..Record::default()

@@ -48,6 +48,9 @@ pub(crate) struct Options {
     pub(crate) stream: bool,
     /// Give the agent the caller's own parent token, if it has one. In a library, nobody could bring a new one back.
     pub(crate) inherit_token: bool,
+    /// Become a lane of the parent whose token came with the request. If false, the token only counts toward
+    /// `limits.depth`.
+    pub(crate) join_parent: bool,
     /// More headers for the agent. They are never stored.
     pub(crate) headers: HeaderMap,
     /// The A2A task that Baton serves and this delegation is a turn of.
@@ -62,6 +65,7 @@ impl Default for Options {
             emit_handoff: true,
             stream: true,
             inherit_token: false,
+            join_parent: true,
             headers: HeaderMap::new(),
             served_task_id: String::new(),
             served_message: None,

@@ -23,6 +23,29 @@ async fn a_task_survives_a_restart_and_takes_its_next_turn() {
 }
 
 #[tokio::test]
+async fn a_blocking_send_that_a_shutdown_cuts_short_gets_its_task_and_not_an_error() {
+    let agent = ScriptedAgent::streaming(Reply::sse([wire::task("working"), wire::chunk("Half")]).hold()).await;
+    let mut gateway = exposing(&agent.url(), "true").await;
+    let sent = tokio::spawn(json_of(request(&gateway, "SendMessage", say("go"))));
+    agent.first(Call::Stream).await;
+    gateway.terminate().await;
+    let reply = sent.await.unwrap();
+    assert!(reply.get("error").is_none() && matches!(state(&reply["result"]["task"]), "SUBMITTED" | "WORKING"), "{reply}");
+    assert_eq!((agent.messages(), agent.count(Call::Cancel)), (1, 0));
+}
+
+#[tokio::test]
+async fn an_agent_that_is_its_own_served_self_is_stopped_at_the_depth_limit() {
+    let proxy = Proxy::unconnected().await;
+    let agent = format!("{{ url: '{}/a2a/agent', expose: true, protocol: '1.0' }}", proxy.url());
+    let gateway = Gateway::start(&format!("agents: {{ agent: {agent} }}\nlimits: {{ depth: 3 }}")).await;
+    proxy.point_at(Some(gateway.http));
+    let task = send(&gateway, say("go")).await;
+    assert_eq!(state(&task), "FAILED");
+    assert!(text(&task["status"]["message"]).contains("limits.depth"), "{task}");
+}
+
+#[tokio::test]
 async fn an_internal_agents_turn_that_a_crash_cut_short_is_failed_and_not_run_again() {
     let agent = Internal::scenarios(&Gate::new());
     let mut gateway = exposing(&agent.url(), "true").await;

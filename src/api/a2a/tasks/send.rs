@@ -16,7 +16,7 @@ use crate::a2a::extension;
 use crate::delegation::{Events, Options, Origin};
 use crate::error::Reason;
 use crate::proto::part::Content;
-use crate::proto::{DelegateRequest, Message, Parent, Part, Role, State, Update};
+use crate::proto::{DelegateRequest, Message, Part, Role, State, Update};
 
 const MAX_ID_BYTES: usize = 256;
 const MAX_REFERENCES: usize = 32;
@@ -50,8 +50,14 @@ impl Tasks {
         let Begun { mut fold, mut view, mut events } = to_the_end(self.clone().begin(sending)).await?;
         let mut updates = Vec::new();
         while waits && !view.has_settled() {
-            let Some(event) = events.next().await else { break };
-            view.take(event?, &mut updates);
+            match events.next().await {
+                None => break,
+                // The turn is on record and goes on elsewhere or later. An error would have the client send it again.
+                Some(Err(error)) if matches!(error.reason(), Reason::ShuttingDown | Reason::JournalUnavailable) => {
+                    break;
+                }
+                Some(event) => view.take(event?, &mut updates),
+            }
             updates.drain(..).for_each(|update| fold.apply(update));
         }
         let task = fold.into_task(history_length);
@@ -104,7 +110,8 @@ impl Tasks {
         };
         let (message_id, reference_task_ids) = (message.message_id.clone(), message.reference_task_ids.clone());
         let served_message = Some(Message { message_id, reference_task_ids, ..Message::default() });
-        let options = Options { served_task_id: task_id.clone(), served_message, ..Options::default() };
+        let join_parent = !is_the_handoff_itself(&message, &headers);
+        let options = Options { join_parent, served_task_id: task_id.clone(), served_message, ..Options::default() };
         let origin = Origin { caller: self.caller.clone(), headers, deadline: None, options };
         let events = self.engine().stream(origin, request).await.map_err(|error| match error.reason() {
             Reason::RequestIdReused => {
@@ -158,7 +165,6 @@ impl Tasks {
             context_id: context_id.into(),
             metadata: message.metadata.clone(),
             detach: true,
-            parent: Some(Parent { decline: is_the_handoff_itself(message, headers), ..Parent::default() }),
             reference_task_ids: self.as_the_agent_knows(&message.reference_task_ids).await?,
             extensions,
             ..DelegateRequest::default()
