@@ -3,6 +3,7 @@
 mod a2a;
 mod access;
 mod console;
+mod event_stream;
 mod grpc;
 mod http;
 mod listener;

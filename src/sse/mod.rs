@@ -7,7 +7,6 @@ mod writer;
 
 pub(crate) use parser::{Event, Parser};
 #[cfg(feature = "server")]
-#[allow(unused_imports)]
 pub(crate) use writer::{KEEP_ALIVE, write_json};
 
 /// The media type of a stream of events.

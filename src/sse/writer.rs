@@ -6,7 +6,7 @@ use std::io::Write as _;
 use serde::Serialize;
 
 /// A comment, which keeps proxies from closing an idle stream.
-pub(crate) const KEEP_ALIVE: &[u8] = b":\n\n";
+pub(crate) const KEEP_ALIVE: &[u8] = b": keep-alive\n\n";
 
 /// Appends one event, or nothing if `data` cannot be serialized. `name` is left out when empty.
 pub(crate) fn write_json(

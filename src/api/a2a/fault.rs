@@ -29,6 +29,8 @@ pub(super) enum Kind {
     ContentType,
     /// Of the request itself, which HTTP has its own status for.
     BodyType,
+    /// HTTP has its own status for this too.
+    BodyLate,
     NoExtendedCard,
     Version,
 }
@@ -44,7 +46,7 @@ impl Kind {
     fn spellings(self) -> (i32, Code, &'static str) {
         match self {
             Kind::Parse => (-32700, Code::InvalidArgument, "JSON_PARSE"),
-            Kind::InvalidRequest => (-32600, Code::InvalidArgument, "INVALID_REQUEST"),
+            Kind::InvalidRequest | Kind::BodyLate => (-32600, Code::InvalidArgument, "INVALID_REQUEST"),
             Kind::MethodNotFound => (-32601, Code::NotFound, "METHOD_NOT_FOUND"),
             Kind::InvalidParams => (-32602, Code::InvalidArgument, "INVALID_PARAMS"),
             Kind::TaskNotFound => (-32001, Code::NotFound, "TASK_NOT_FOUND"),
@@ -129,6 +131,7 @@ impl Fault {
         match self {
             Fault::Gateway(error) if error.reason() == Reason::TooLarge => (StatusCode::PAYLOAD_TOO_LARGE, name),
             Fault::Specified(Kind::BodyType, _) => (StatusCode::UNSUPPORTED_MEDIA_TYPE, name),
+            Fault::Specified(Kind::BodyLate, _) => (StatusCode::REQUEST_TIMEOUT, name),
             _ => (status, name),
         }
     }

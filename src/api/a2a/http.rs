@@ -1,9 +1,8 @@
 //! The routes of the HTTP bindings, and what they share: reading a request, and writing a reply or a stream.
 
 use std::collections::HashMap;
-use std::convert::Infallible;
+use std::ops::ControlFlow;
 use std::sync::Arc;
-use std::time::Duration;
 
 use axum::Router;
 use axum::body::Body;
@@ -12,8 +11,7 @@ use axum::extract::{Path, Request, State};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{any, post};
 use bytes::Bytes;
-use futures_util::{FutureExt, StreamExt, stream};
-use http::header::{ACCEPT, CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER, VARY};
+use http::header::{ACCEPT, CONTENT_TYPE, VARY};
 use http::request::Parts;
 use http::{HeaderValue, Method, StatusCode};
 use serde::Serialize;
@@ -25,14 +23,10 @@ use super::view::Audience;
 use super::{Door, card, jsonrpc, rest};
 use crate::a2a::extension;
 use crate::a2a::wire::Dialect;
-use crate::api::http::read_json;
+use crate::api::event_stream;
+use crate::api::http::{advise_retry, read_json};
 use crate::delegation::Caller;
 use crate::proto::Update;
-use crate::sse;
-
-const KEEP_ALIVE_EVERY: Duration = Duration::from_secs(15);
-/// Updates that are ready go out in one write, up to about this size.
-const WRITE_BYTES: usize = 32 << 10;
 
 /// `page` is what `/` shows to a browser, and to everyone if no agent sits there.
 pub(crate) fn routes(door: &Arc<Door>, grpc_port: u16, page: fn() -> Response) -> Router {
@@ -106,6 +100,7 @@ async fn read(door: &Arc<Door>, agent: Option<&str>, parts: Parts, body: Body) -
     let body = body.map_err(|refusal| match refusal.status {
         StatusCode::PAYLOAD_TOO_LARGE => refusal.error.into(),
         StatusCode::UNSUPPORTED_MEDIA_TYPE => Kind::BodyType.because(refusal.error.to_string()),
+        StatusCode::REQUEST_TIMEOUT => Kind::BodyLate.because(refusal.error.to_string()),
         _ => Kind::InvalidRequest.because(refusal.error.to_string()),
     })?;
     Ok(Incoming { tasks, version: version_in(&parts), parts, body })
@@ -136,10 +131,8 @@ pub(super) fn reply(status: StatusCode, media_type: &'static str, body: &impl Se
 
 pub(super) fn failure(fault: &Fault, media_type: &'static str, body: &impl Serialize) -> Response {
     let mut response = reply(fault.http().0, media_type, body);
-    if let Fault::Gateway(error) = fault
-        && let Some(wait) = error.retry_after()
-    {
-        response.headers_mut().insert(RETRY_AFTER, (wait.as_secs_f64().ceil() as u64).into());
+    if let Fault::Gateway(error) = fault {
+        advise_retry(&mut response, error);
     }
     response
 }
@@ -147,25 +140,12 @@ pub(super) fn failure(fault: &Fault, media_type: &'static str, body: &impl Seria
 /// Server-sent events, each appended to the buffer by `write`.
 pub(super) fn streamed(
     updates: Updates,
-    write: impl Fn(&mut Vec<u8>, Result<Update>) -> serde_json::Result<()> + Send + 'static,
+    write: impl Fn(&mut Vec<u8>, Result<Update>) -> serde_json::Result<()> + Send + Unpin + 'static,
 ) -> Response {
-    // The task outlives a restart or an outage. A stream that just stops makes clients subscribe again; an error would not.
-    let updates = updates
-        .take_while(|update| std::future::ready(!matches!(update, Err(fault) if fault.code() == Code::Unavailable)));
-    let writes = stream::unfold((updates.fuse(), write), |(mut updates, write)| async {
-        let mut out = Vec::new();
-        match tokio::time::timeout(KEEP_ALIVE_EVERY, updates.next()).await {
-            Ok(first) => write(&mut out, first?).ok()?,
-            Err(_) => out.extend_from_slice(sse::KEEP_ALIVE),
-        }
-        while out.len() < WRITE_BYTES
-            && let Some(Some(update)) = updates.next().now_or_never()
-        {
-            write(&mut out, update).ok()?;
-        }
-        Some((Ok::<_, Infallible>(out), (updates, write)))
-    });
-    let headers =
-        [(CONTENT_TYPE.as_str(), sse::MEDIA_TYPE), (CACHE_CONTROL.as_str(), "no-store"), ("x-accel-buffering", "no")];
-    (headers, Body::from_stream(writes)).into_response()
+    event_stream::respond(updates, move |out, update| {
+        // The task outlives a restart or an outage. A stream that just stops makes clients subscribe again; an error
+        // would not.
+        let is_outage = matches!(&update, Err(fault) if fault.code() == Code::Unavailable);
+        if is_outage || write(out, update).is_err() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    })
 }

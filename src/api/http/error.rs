@@ -55,15 +55,20 @@ impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
         let headers = [(CONTENT_TYPE, "application/json"), (X_CONTENT_TYPE_OPTIONS, "nosniff")];
         let mut response = (self.status, headers, format!("{}\n", self.body())).into_response();
-        if let Some(wait) = self.error.retry_after() {
-            let seconds = wait.as_secs().saturating_add(u64::from(wait.subsec_nanos() > 0));
-            response.headers_mut().insert(RETRY_AFTER, seconds.into());
-        }
+        advise_retry(&mut response, &self.error);
         // An agent's 401 is no challenge to the caller, whose own credentials were accepted.
         if self.error.reason() == Reason::Unauthenticated {
             response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
         }
         response
+    }
+}
+
+/// Sets `Retry-After`, if the wait is known.
+pub(in crate::api) fn advise_retry(response: &mut Response, error: &Error) {
+    if let Some(wait) = error.retry_after() {
+        let seconds = wait.as_secs().saturating_add(u64::from(wait.subsec_nanos() > 0));
+        response.headers_mut().insert(RETRY_AFTER, seconds.into());
     }
 }
 

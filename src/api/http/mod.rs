@@ -20,7 +20,7 @@ use serde::Serialize;
 
 use self::error::Refusal;
 pub(crate) use self::error::error_response;
-pub(super) use self::error::translate;
+pub(super) use self::error::{advise_retry, translate};
 use self::request::Call;
 pub(super) use self::request::read_json;
 use self::routes::ROUTES;
