@@ -11,6 +11,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use http_body_util::{BodyExt, Limited};
 
+use super::access::bearer;
 use super::http::error_response;
 use crate::delegation::{Engine, PUSH_PATH};
 
@@ -32,8 +33,7 @@ async fn receive(State(engine): State<Engine>, request: Request) -> Response {
 
 /// Agents are given the token for both places. The Python SDK 0.3 fills only the first, and the JavaScript SDK the second.
 fn tokens(headers: &HeaderMap) -> Vec<&[u8]> {
-    let bearer = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-    let bearer = bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, token)| token.as_bytes());
+    let bearer = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()).map(|value| bearer(value).as_bytes());
     headers.get("x-a2a-notification-token").map(HeaderValue::as_bytes).into_iter().chain(bearer).collect()
 }
 

@@ -2,6 +2,7 @@
 
 mod audience;
 mod jwt;
+mod peer;
 mod roster;
 mod web;
 
@@ -19,11 +20,11 @@ use tonic::Status;
 use tower::Service;
 
 use self::audience::Audience;
-pub(super) use self::roster::API_KEY_HEADER;
+pub(super) use self::peer::{Certificate, Peer};
 use self::roster::Roster;
+pub(super) use self::roster::{API_KEY_HEADER, bearer};
 use self::web::{Names, Web};
 use super::http::error_response;
-use super::listener::Peer;
 use crate::config::Config;
 use crate::delegation::{Caller, Engine};
 use crate::error::{Error, Reason, Result};

@@ -7,9 +7,9 @@ use aws_lc_rs::digest::{SHA256, digest};
 use http::header::AUTHORIZATION;
 use http::{HeaderMap, HeaderName};
 
+use super::Peer;
 use super::jwt::Tokens;
 use super::unauthenticated;
-use crate::api::listener::Peer;
 use crate::api::rotating::Rotating;
 use crate::config::{Config, MIN_KEY_LENGTH, is_api_key};
 use crate::delegation::Caller;
@@ -107,7 +107,7 @@ fn advice(peer: &Peer, is_local: bool) -> &'static str {
 }
 
 /// Empty for any other scheme.
-fn bearer(authorization: &str) -> &str {
+pub(in crate::api) fn bearer(authorization: &str) -> &str {
     let token = authorization.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
     token.map_or("", |(_, token)| token.trim())
 }

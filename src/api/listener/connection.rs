@@ -25,7 +25,7 @@ use tokio_util::sync::CancellationToken;
 use super::Shared;
 use super::cork::Corked;
 use super::pace::{Receiving, Sending, Watched};
-use super::tls::Certificate;
+use crate::api::access::{Certificate, Peer};
 
 /// The first byte of a TLS handshake.
 const TLS_RECORD: u8 = 0x16;
@@ -33,15 +33,6 @@ const TLS_RECORD: u8 = 0x16;
 const GOODBYE: Duration = Duration::from_secs(2);
 
 type Stream = Either<TcpStream, Box<TlsStream<TcpStream>>>;
-
-/// What a connection shows of its client.
-pub(in crate::api) struct Peer {
-    pub(in crate::api) address: SocketAddr,
-    /// Both ends are loopback. A service mesh may call a pod's address from a loopback one, on behalf of anyone.
-    pub(in crate::api) is_loopback: bool,
-    pub(in crate::api) is_encrypted: bool,
-    pub(in crate::api) certificate: Option<Certificate>,
-}
 
 struct Connection {
     listener: Arc<Shared>,

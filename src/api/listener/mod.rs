@@ -18,7 +18,6 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-pub(super) use self::connection::Peer;
 use self::pace::Executor;
 pub(super) use self::tls::Tls;
 use super::access::{Entrance, Guard};

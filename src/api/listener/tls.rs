@@ -1,7 +1,6 @@
-//! The listeners' certificate, and what a client's says.
+//! The listeners' certificate, and the authorities of their clients'.
 
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -10,7 +9,6 @@ use rustls::{RootCertStore, ServerConfig};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
-use x509_parser::extensions::GeneralName;
 
 use crate::api::rotating::Rotating;
 use crate::config::ListenTlsConfig;
@@ -58,42 +56,4 @@ fn server_config(contents: &[Vec<u8>]) -> Result<ServerConfig, String> {
 fn certificates(key: &str, pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, String> {
     let all = CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>().ok();
     all.filter(|all| !all.is_empty()).ok_or_else(|| format!("{key} holds no PEM certificate"))
-}
-
-/// A client's certificate, which the handshake has verified.
-pub(in crate::api) struct Certificate {
-    names: Vec<String>,
-    expires: SystemTime,
-}
-
-impl Certificate {
-    pub(super) fn of(stream: &TlsStream<TcpStream>) -> Option<Certificate> {
-        let der = stream.get_ref().1.peer_certificates()?.first()?;
-        let (_, certificate) = x509_parser::parse_x509_certificate(der).ok()?;
-        let alternatives = certificate.subject_alternative_name().ok()?;
-        let names = match alternatives {
-            Some(alternatives) => alternatives.value.general_names.iter().filter_map(name_in).collect(),
-            None => {
-                certificate.subject().iter_common_name().filter_map(|name| Some(name.as_str().ok()?.into())).collect()
-            }
-        };
-        Some(Certificate { names, expires: certificate.validity().not_after.to_datetime().into() })
-    }
-
-    /// Its URI and DNS names, or its common name if it has no alternative names. A connection may outlive its
-    /// certificate, which then has none.
-    pub(in crate::api) fn names(&self) -> &[String] {
-        if self.has_expired() { &[] } else { &self.names }
-    }
-
-    pub(in crate::api) fn has_expired(&self) -> bool {
-        self.expires < SystemTime::now()
-    }
-}
-
-fn name_in(name: &GeneralName<'_>) -> Option<String> {
-    match name {
-        GeneralName::URI(name) | GeneralName::DNSName(name) => Some((*name).into()),
-        _ => None,
-    }
 }
