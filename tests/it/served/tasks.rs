@@ -30,19 +30,24 @@ async fn a_blocking_send_that_a_shutdown_cuts_short_gets_its_task_and_not_an_err
     agent.first(Call::Stream).await;
     gateway.terminate().await;
     let reply = sent.await.unwrap();
-    assert!(reply.get("error").is_none() && matches!(state(&reply["result"]["task"]), "SUBMITTED" | "WORKING"), "{reply}");
+    assert!(
+        reply.get("error").is_none() && matches!(state(&reply["result"]["task"]), "SUBMITTED" | "WORKING"),
+        "{reply}"
+    );
     assert_eq!((agent.messages(), agent.count(Call::Cancel)), (1, 0));
 }
 
 #[tokio::test]
-async fn an_agent_that_is_its_own_served_self_is_stopped_at_the_depth_limit() {
-    let proxy = Proxy::unconnected().await;
-    let agent = format!("{{ url: '{}/a2a/agent', expose: true, protocol: '1.0' }}", proxy.url());
-    let gateway = Gateway::start(&format!("agents: {{ agent: {agent} }}\nlimits: {{ depth: 3 }}")).await;
-    proxy.point_at(Some(gateway.http));
-    let task = send(&gateway, say("go")).await;
-    assert_eq!(state(&task), "FAILED");
-    assert!(text(&task["status"]["message"]).contains("limits.depth"), "{task}");
+async fn an_agent_that_forwards_its_message_whole_is_stopped_at_the_depth_limit() {
+    let agent = ScriptedAgent::streaming(Reply::sse([wire::task("working")]).hold()).await;
+    let config = format!("agents: {{ agent: {{ url: '{}', expose: true }} }}\nlimits: {{ depth: 1 }}", agent.url());
+    let gateway = Gateway::start(&config).await;
+    send(&gateway, at_once(say("go"))).await;
+    let received = agent.first(Call::Stream).await;
+
+    let forwarded = request(&gateway, "SendMessage", at_once(json!({ "message": received.message() })));
+    let reply = json_of(forwarded.header("baggage", received.header("baggage").unwrap())).await;
+    assert!(reply["error"]["message"].as_str().is_some_and(|message| message.contains("limits.depth")), "{reply}");
 }
 
 #[tokio::test]
