@@ -26,7 +26,6 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 
 #[cfg(feature = "server")]
-#[allow(unused_imports)]
 pub(crate) use self::file::{changes, load};
 pub use self::tools::{DelegationMode, MessageFormat, ResultFormat};
 pub(crate) use self::{

@@ -16,6 +16,8 @@ use crate::error::{Error, Reason, Result, quoted};
 use crate::journal::{Filter, Position, Record, Store};
 use crate::proto::{Delegation, ListDelegationsRequest, ListDelegationsResponse};
 
+/// Why a delegation was canceled, when a caller did it.
+pub(super) const ON_REQUEST: &str = "a caller asked to stop it";
 /// How long a cancel is repeated while the delegation is between two owners.
 const TAKEOVER: Duration = Duration::from_secs(30);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
@@ -114,7 +116,7 @@ impl Engine {
 
     pub(crate) async fn cancel(&self, caller: &Caller, id: &str) -> Result<Delegation> {
         let (record, _) = self.locate_own(caller, id).await?;
-        if record.has_ended() { Ok(record.delegation) } else { self.end(id, "canceled on request").await }
+        if record.has_ended() { Ok(record.delegation) } else { self.end(id, ON_REQUEST).await }
     }
 
     /// Cancels a delegation, whichever process drives it, and waits until it has ended.

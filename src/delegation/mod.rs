@@ -36,6 +36,7 @@ use tokio_util::task::TaskTracker;
 pub(crate) use events::Events;
 pub(crate) use origin::{Caller, Options, Origin};
 pub(crate) use push::PUSH_PATH;
+pub(crate) use request::page_size;
 
 use self::agents::Settings;
 use self::handle::{Handle, Stop};

@@ -9,6 +9,7 @@ use prost::Message as _;
 
 use super::Engine;
 use super::handle::{Adoption, Stop};
+use super::lookup::ON_REQUEST;
 use crate::error::{Error, Reason, Result};
 use crate::journal::{Filter, Page, Record, Replicas};
 use crate::timeline::Child;
@@ -123,7 +124,7 @@ impl Engine {
                 Ok(page) => answer.page = Some(page),
                 Err(error) => answer.not_kept = (error.reason() == Reason::EventsNotKept).then(|| error.to_string()),
             },
-            Kind::Cancel(()) => self.handle(id).iter().for_each(|it| it.stop(Stop::Canceled("canceled on request"))),
+            Kind::Cancel(()) => self.handle(id).iter().for_each(|it| it.stop(Stop::Canceled(ON_REQUEST))),
             Kind::Notify(()) => self.handle(id).iter().for_each(|it| it.notify()),
             Kind::Adopt(Offer { delegation_id, agent, tool_call_id, background }) => {
                 answer.set_adoption(self.offer_here(

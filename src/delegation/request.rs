@@ -83,7 +83,7 @@ pub(super) fn timeout(request: &DelegateRequest, agent: &AgentConfig, limits: &L
     Ok(timeout.min(LONGEST_TIMEOUT))
 }
 
-pub(super) fn page_size(asked: i32, default: usize) -> Result<usize> {
+pub(crate) fn page_size(asked: i32, default: usize) -> Result<usize> {
     match usize::try_from(asked) {
         Ok(0) => Ok(default),
         Ok(size) => Ok(size.min(LARGEST_PAGE)),

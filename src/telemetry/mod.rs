@@ -16,10 +16,8 @@ mod spans;
 
 use opentelemetry::trace::SpanContext;
 
-#[allow(unused_imports)]
 pub(crate) use self::context::{context_in, current_context, inject, parse_traceparent};
 #[cfg(feature = "server")]
-#[allow(unused_imports)]
 pub(crate) use self::exporters::Exporters;
 pub(crate) use self::load::{Load, QuotaLoad};
 use self::metrics::Metrics;

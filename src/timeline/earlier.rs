@@ -19,7 +19,7 @@ pub(super) struct Earlier {
     pub(super) usage: Option<Usage>,
 }
 
-pub(super) fn message_print(message: &Message) -> u64 {
+pub(crate) fn message_print(message: &Message) -> u64 {
     print(&message.message_id, &message.parts)
 }
 

@@ -30,6 +30,7 @@ use self::calls::Calls;
 use self::children::Progress;
 pub(crate) use self::conventions::Conventions;
 use self::earlier::Earlier;
+pub(crate) use self::earlier::message_print;
 use self::lanes::Lanes;
 use self::outcome::Verdict;
 use self::output::Output;

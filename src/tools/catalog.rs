@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 
 use super::long_work;
 use crate::config::{Config, LONG_WORK_TOOLS, ToolConfig};
-use crate::delegation::{Caller, Engine};
+use crate::delegation::{Caller, Engine, page_size};
 use crate::error::{Error, Reason, Result};
 use crate::proto::{ListToolsRequest, ListToolsResponse, Tool};
 
@@ -57,11 +57,7 @@ pub(crate) async fn all(engine: &Engine, caller: &Caller) -> Vec<Tool> {
 }
 
 pub(crate) async fn list(engine: &Engine, caller: &Caller, request: ListToolsRequest) -> Result<ListToolsResponse> {
-    let size = match usize::try_from(request.page_size) {
-        Ok(0) => 100,
-        Ok(size) => size.min(500),
-        Err(_) => return Err(Error::new(Reason::InvalidRequest, "`page_size` cannot be negative")),
-    };
+    let size = page_size(request.page_size, 100)?;
     let config = engine.config();
     let mut rest = entries(&config, caller).into_iter().skip_while(|(name, _)| **name <= *request.page_token);
     let page: Vec<_> = rest.by_ref().take(size).collect();

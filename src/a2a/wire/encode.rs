@@ -27,7 +27,7 @@ impl Serialize for Embedded<'_> {
 }
 
 /// A state as the dialect spells it.
-pub(crate) fn state_name(dialect: Dialect, state: State) -> &'static str {
+fn state_name(dialect: Dialect, state: State) -> &'static str {
     match state {
         _ if dialect != Dialect::V1_0 => state.label(),
         State::Unspecified => "TASK_STATE_UNSPECIFIED",

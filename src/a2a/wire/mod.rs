@@ -12,11 +12,10 @@ mod lenient;
 #[cfg(test)]
 mod tests;
 
-#[allow(unused_imports)]
 pub(crate) use self::{
     decode::{Decoded, state_named, timestamp},
     depth::nests_deeper,
-    encode::{Embedded, Encoded, state_name},
+    encode::{Embedded, Encoded},
 };
 
 /// A version of A2A's method names and JSON.

@@ -9,8 +9,8 @@
 
 use std::collections::{HashMap, HashSet};
 
-use crate::proto::{Artifact, Message, Part, State, Task, Update};
-use crate::timeline::print;
+use crate::proto::{Artifact, Part, State, Task, Update};
+use crate::timeline::{message_print, print};
 
 /// How far live events may lag behind the snapshot. It is the length of that SDK's queue.
 const REACH: usize = 1024;
@@ -129,17 +129,13 @@ fn part_print(part: &Part) -> u64 {
     print("", std::slice::from_ref(part))
 }
 
-fn message_print(message: &Message) -> u64 {
-    print(&message.message_id, &message.parts)
-}
-
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
     use proptest::test_runner::{Config, RngSeed};
 
     use super::*;
-    use crate::proto::{ArtifactUpdate, StatusUpdate, TaskStatus};
+    use crate::proto::{ArtifactUpdate, Message, StatusUpdate, TaskStatus};
 
     fn chunk(id: &str, part: Part, append: bool) -> Update {
         let artifact = Some(Artifact { artifact_id: id.into(), parts: vec![part], ..Artifact::default() });
