@@ -25,8 +25,10 @@ const BATCH: usize = 64 << 10;
 const DURABLE_BATCH: usize = 1 << 20;
 /// How long a write is tried again before the delegation is left to whoever can claim it.
 const OUTAGE: Duration = Duration::from_secs(30);
-/// The record lists every lane, so rewriting it for each would cost their square. It may lag by this fraction of them.
-const LANE_LAG: usize = 64;
+/// The record lists every lane, so rewriting it for each would cost their square. It is exact up to this many, and
+/// may lag by one change for every `LANE_LAG` lanes beyond them, until the delegation ends.
+const EXACT_LANES: usize = 64;
+const LANE_LAG: usize = 4;
 
 pub(in crate::delegation) struct Ledger {
     timeline: Timeline,
@@ -258,7 +260,7 @@ impl Ledger {
         let changed = delegation.state() != timeline.state()
             || differs(&delegation.task_id, timeline.task_id())
             || differs(&delegation.context_id, timeline.context_id())
-            || self.lane_changes * LANE_LAG > delegation.lanes.len()
+            || self.lane_changes * LANE_LAG > delegation.lanes.len().saturating_sub(EXACT_LANES)
             || self.record.skipped_events != timeline.skipped()
             || ended != delegation.end_time.is_some();
         if !changed {
