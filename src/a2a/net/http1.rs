@@ -202,3 +202,76 @@ impl http_body::Body for Body {
         self.incoming.size_hint()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use http_body_util::BodyExt;
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    use tokio::net::{TcpListener, TcpStream};
+
+    use super::*;
+    use crate::a2a::net::tls::{Tls, Trust};
+
+    const WHOLE: &str = "HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n1\r\na\r\n1\r\nb\r\n0\r\n\r\n";
+    const UNFINISHED: &str = "HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n1\r\na\r\n";
+
+    async fn client_and_agent() -> (Client, TcpListener) {
+        let client = Client::new(Connector::new(Tls::new(Trust::default()).unwrap()));
+        (client, TcpListener::bind("127.0.0.1:0").await.unwrap())
+    }
+
+    /// One request, which must come on the `known` connection or else on a new one.
+    async fn exchange(
+        client: &Client,
+        agent: &TcpListener,
+        known: Option<TcpStream>,
+        reply: &str,
+    ) -> (Body, TcpStream) {
+        let address = agent.local_addr().unwrap();
+        let url = Url::parse(&format!("http://{address}/a?b")).unwrap();
+        let answer = async {
+            let mut socket = if let Some(known) = known { known } else { agent.accept().await.unwrap().0 };
+            let expected = format!("GET /a?b HTTP/1.1\r\nhost: {address}\r\n\r\n");
+            let mut head = vec![0; expected.len()];
+            socket.read_exact(&mut head).await.unwrap();
+            assert_eq!(head, expected.as_bytes());
+            socket.write_all(reply.as_bytes()).await.unwrap();
+            socket
+        };
+        let request = Request::get(url.as_str()).body(Full::default()).unwrap();
+        let both = async { tokio::join!(client.send(&url, request), answer) };
+        let (response, socket) = tokio::time::timeout(Duration::from_secs(60), both).await.unwrap();
+        (response.unwrap().into_body(), socket)
+    }
+
+    #[tokio::test]
+    async fn a_connection_serves_the_next_request_and_is_closed_once_idle() {
+        let ((client, agent), mut known) = (client_and_agent().await, None);
+        for _ in 0..2 {
+            let (body, socket) = exchange(&client, &agent, known, WHOLE).await;
+            assert_eq!(body.collect().await.unwrap().to_bytes(), "ab");
+            known = Some(socket);
+        }
+        assert_eq!(known.unwrap().read(&mut [0]).await.unwrap(), 0);
+    }
+
+    #[tokio::test]
+    async fn a_connection_whose_reply_was_abandoned_is_closed() {
+        let (client, agent) = client_and_agent().await;
+        let (body, mut socket) = exchange(&client, &agent, None, UNFINISHED).await;
+        drop(body);
+        assert!(client.idle.lock().by_origin.is_empty());
+        assert_eq!(socket.read(&mut [0]).await.unwrap_or(0), 0);
+    }
+
+    #[tokio::test]
+    async fn a_request_moves_on_from_a_connection_that_the_agent_has_closed() {
+        let (client, agent) = client_and_agent().await;
+        let (body, socket) = exchange(&client, &agent, None, WHOLE).await;
+        body.collect().await.unwrap();
+        // A timer fires only after the runtime has looked at its sockets, and so has seen this one close.
+        drop(socket);
+        sleep(Duration::from_millis(100)).await;
+        exchange(&client, &agent, None, WHOLE).await;
+    }
+}
