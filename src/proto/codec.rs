@@ -7,7 +7,7 @@ use tonic::codec::BufferSettings;
 use tonic_prost::{ProstCodec, ProstDecoder, ProstEncoder};
 
 /// Every open stream holds one, and a token's event takes about 250 bytes. tonic's own is 8 KiB.
-const BUFFER: usize = 1024;
+const BUFFER: usize = 512;
 /// How many bytes of messages that are ready go out together.
 const FRAME: usize = 32 << 10;
 

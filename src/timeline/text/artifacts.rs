@@ -54,7 +54,8 @@ impl Artifacts {
             let draft = Draft {
                 head,
                 text: String::new(),
-                parts: Vec::new(),
+                // Tokens join into one part, and a first push would make room for four.
+                parts: Vec::with_capacity(1),
                 part_bytes: 0,
                 extension_bytes: 0,
                 purpose,
