@@ -93,7 +93,7 @@ impl Engine {
             self.admit(origin, request, Wait::EncodedEvents).await?;
         let batches = match encoded_events {
             Some(events) => events.boxed(),
-            None => Box::pin(self.follow(place, &id, 0)).await?.map_ok(|events| Batch::of(&events)).boxed(),
+            None => Box::pin(self.follow_encoded(place, &id)).await?,
         };
         let messages = batches.map_ok(move |batch| {
             // The work runs for as long as the stream lives.

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::time::Instant;
 
@@ -10,12 +11,14 @@ use super::events::Batches;
 use super::lookup::{Place, error_of, unknown};
 use super::{Engine, shutting_down};
 use crate::error::{Reason, Result};
-use crate::journal::Page;
+use crate::journal::{Batch, Page};
 use crate::proto::Event;
 
 /// How long a watcher sits out an outage of the store.
 const OUTAGE: Duration = Duration::from_secs(30);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
+/// A reader that was given this many bytes at once is behind, so more are likely to be there already.
+const BEHIND: usize = 16 << 10;
 
 struct Cursor {
     engine: Engine,
@@ -31,6 +34,18 @@ impl Engine {
         let mut cursor = Cursor { engine: self.clone(), place, id: id.to_owned(), after, ended: false };
         let first = cursor.read(false).await?;
         Ok(stream::iter([Ok(first)]).chain(cursor.batches()).boxed())
+    }
+
+    /// Follows a delegation from its start. A reader that is behind is spared the decoding, where the store can.
+    pub(super) async fn follow_encoded(&self, place: Place, id: &str) -> Result<BoxStream<'static, Result<Batch>>> {
+        let mut cursor = Cursor { engine: self.clone(), place, id: id.to_owned(), after: 0, ended: false };
+        let first = Batch::of(&cursor.read(false).await?);
+        let next = |(mut cursor, size): (Cursor, usize)| async move {
+            let batch = cursor.next_encoded(size >= BEHIND).await?;
+            let size = batch.as_ref().map_or(0, Batch::size);
+            Ok(batch.map(|batch| (batch, (cursor, size))))
+        };
+        Ok(stream::iter([Ok(first)]).chain(stream::try_unfold((cursor, 0), next)).boxed())
     }
 
     /// Reads a child that another process may be driving.
@@ -70,6 +85,17 @@ impl Cursor {
                 Err(_) => {}
             }
         }
+    }
+
+    async fn next_encoded(&mut self, is_behind: bool) -> Result<Option<Batch>> {
+        if is_behind
+            && let Place::Store(store) = &self.place
+            && let Some(batch) = store.read_encoded(&self.id, self.after).await
+        {
+            self.after = batch.last;
+            return Ok(Some(batch));
+        }
+        Ok(self.next().await?.map(|events| Batch::of(&events)))
     }
 
     async fn read(&mut self, wait: bool) -> Result<Vec<Event>> {

@@ -20,7 +20,7 @@ const FIRST_ROOM: usize = 512;
 pub(crate) struct Batch {
     /// The sequences of the first and the last event. Both are 0 if there is none.
     pub(super) first: u64,
-    pub(super) last: u64,
+    pub(crate) last: u64,
     pub(super) encoded: Vec<u8>,
 }
 
@@ -29,6 +29,29 @@ impl Batch {
         let mut batch = Batch::default();
         batch.extend(events);
         batch
+    }
+
+    /// The events after `after` in stored batches, which may overlap. `None` if there is none, or they are damaged.
+    #[cfg(feature = "sqlite")]
+    pub(super) fn joined(after: u64, batches: &[Vec<u8>]) -> Option<Batch> {
+        /// As much of an `Event` as tells its place.
+        #[derive(Message)]
+        struct Numbered {
+            #[prost(uint64, tag = "2")]
+            sequence: u64,
+        }
+
+        let (mut last, mut encoded) = (after, Vec::with_capacity(batches.iter().map(Vec::len).sum()));
+        for mut rest in batches.iter().map(Vec::as_slice) {
+            while !rest.is_empty() {
+                let event = rest.split_off(..offset(rest, 1))?;
+                if Numbered::decode_length_delimited(event.get(1..)?).ok()?.sequence.checked_sub(1) == Some(last) {
+                    encoded.extend_from_slice(event);
+                    last += 1;
+                }
+            }
+        }
+        (last > after).then(|| Batch { first: after + 1, last, encoded })
     }
 
     pub(crate) fn extend(&mut self, events: &[Event]) {
@@ -100,4 +123,23 @@ pub(super) fn page(id: &str, after: u64, batches: impl IntoIterator<Item = Bytes
     });
     page.ended = end == Some(last);
     Ok(page)
+}
+
+#[cfg(test)]
+#[cfg(feature = "sqlite")]
+mod tests {
+    use super::*;
+
+    fn stored(sequences: std::ops::RangeInclusive<u64>) -> Vec<u8> {
+        let event = |sequence| Event { sequence, delegation_id: "d".into(), ..Event::default() };
+        Batch::of(&sequences.map(event).collect::<Vec<_>>()).encoded
+    }
+
+    #[test]
+    fn joined_batches_have_each_later_event_once() {
+        let joined = Batch::joined(2, &[stored(1..=4), stored(3..=6)]).unwrap();
+        assert_eq!((joined.first, joined.last, joined.encoded), (3, 6, stored(3..=6)));
+        assert!(Batch::joined(4, &[stored(1..=4)]).is_none());
+        assert!(Batch::joined(0, &[stored(1..=2)[..10].to_vec()]).is_none());
+    }
 }

@@ -34,6 +34,12 @@ pub(crate) trait Store: Send + Sync {
     /// `Reason::UnknownDelegation`.
     async fn read(&self, id: &str, after: u64, wait: bool) -> Result<Page>;
 
+    /// A page of the events that are there after sequence `after`, never decoded. `None` promises nothing:
+    /// [`read`](Self::read) can wait, and says what is wrong.
+    async fn read_encoded(&self, _id: &str, _after: u64) -> Option<Batch> {
+        None
+    }
+
     /// Takes hold of delegations that have not ended and that nobody holds. Cheap when there are none.
     async fn claim(&self) -> Result<Vec<Record>>;
 

@@ -22,7 +22,7 @@ use crate::timeline::{Input, Need, Timeline};
 /// About how many bytes of events are gathered before they are written. A durable write waits for a disk or a network,
 /// and so takes more.
 const BATCH: usize = 64 << 10;
-const DURABLE_BATCH: usize = 1 << 20;
+const DURABLE_BATCH: usize = 512 << 10;
 /// How long a write is tried again before the delegation is left to whoever can claim it.
 const OUTAGE: Duration = Duration::from_secs(30);
 /// The record lists every lane, so rewriting it for each would cost their square. It is exact up to this many, and

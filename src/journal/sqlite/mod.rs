@@ -178,6 +178,11 @@ impl Store for Sqlite {
         if wait { self.watchers.wait(id, || self.page(id, after)).await } else { self.page(id, after).await }
     }
 
+    async fn read_encoded(&self, id: &str, after: u64) -> Option<Batch> {
+        let id = id.to_owned();
+        Batch::joined(after, &self.query(move |db| rows::read(db, &id, after)).await.ok()??.batches)
+    }
+
     async fn claim(&self) -> Result<Vec<Record>> {
         let Some(search) = self.holds.search() else { return Ok(Vec::new()) };
         let Some(Workers { writer, .. }) = self.database.open(false).await? else { return Ok(Vec::new()) };
