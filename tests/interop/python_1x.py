@@ -62,8 +62,21 @@ class Agent(AgentExecutor):
         await Task(context, event_queue).status("canceled")
 
 
+async def serve_on(binding, card, handler, server, middleware=None):
+    """Serves the card, and the handler on one binding. `server` is gRPC's, if that is the binding."""
+    served = routes.create_agent_card_routes(card)
+    if binding == "GRPC":
+        a2a_pb2_grpc.add_A2AServiceServicer_to_server(GrpcHandler(handler), server)
+        await server.start()
+    elif binding == "JSONRPC":
+        served += routes.create_jsonrpc_routes(handler, "/")
+    else:
+        served += routes.create_rest_routes(handler)
+    await serve(Starlette(routes=served, middleware=middleware))
+
+
 async def main(agent: AgentExecutor, binding: str) -> None:
-    url = f"http://127.0.0.1:{PORT}/"
+    url, server = f"http://127.0.0.1:{PORT}/", None
     if binding == "GRPC":
         server = grpc.aio.server()
         url = f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"
@@ -80,15 +93,7 @@ async def main(agent: AgentExecutor, binding: str) -> None:
     configs = InMemoryPushNotificationConfigStore()
     sender = BasePushNotificationSender(httpx.AsyncClient(), configs)
     handler = DefaultRequestHandler(agent, InMemoryTaskStore(), card, push_config_store=configs, push_sender=sender)
-    served = routes.create_agent_card_routes(card)
-    if binding == "GRPC":
-        a2a_pb2_grpc.add_A2AServiceServicer_to_server(GrpcHandler(handler), server)
-        await server.start()
-    elif binding == "JSONRPC":
-        served += routes.create_jsonrpc_routes(handler, "/")
-    else:
-        served += routes.create_rest_routes(handler)
-    await serve(Starlette(routes=served))
+    await serve_on(binding, card, handler, server)
 
 
 if __name__ == "__main__":

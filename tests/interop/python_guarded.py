@@ -11,19 +11,17 @@ from typing import Any
 
 import grpc
 from a2a import helpers
-from a2a.server import routes
 from a2a.server.agent_execution import RequestContext
 from a2a.server.events import EventQueue
-from a2a.server.request_handlers import DefaultRequestHandler, GrpcHandler
+from a2a.server.request_handlers import DefaultRequestHandler
 from a2a.server.tasks import InMemoryTaskStore
-from a2a.types import AgentCard, a2a_pb2_grpc
+from a2a.types import AgentCard
 from a2a.utils.signing import create_agent_card_signer
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 from jwt.algorithms import ECAlgorithm
-from python_1x import Agent
-from serving import PORT, serve
-from starlette.applications import Starlette
+from python_1x import Agent, serve_on
+from serving import PORT
 from starlette.middleware import Middleware
 from starlette.responses import PlainTextResponse
 
@@ -85,21 +83,13 @@ async def main(binding: str, folder: Path) -> None:
     (folder / "keys.json").write_text(json.dumps({"keys": [ECAlgorithm.to_jwk(key.public_key(), as_dict=True)]}))
     sign = create_agent_card_signer(key, {"alg": "ES256", "kid": "one", "typ": "JOSE"})
 
-    url = f"http://127.0.0.1:{PORT}/"
+    url, server = f"http://127.0.0.1:{PORT}/", None
     if binding == "GRPC":
         server = grpc.aio.server(interceptors=[GrpcGuard()])
         url = f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"
     card, extended = (sign(card_with(skill, url, binding)) for skill in ("public", "private"))
     handler = DefaultRequestHandler(Reporter(), InMemoryTaskStore(), card, extended_agent_card=extended)
-    served = routes.create_agent_card_routes(card)
-    if binding == "GRPC":
-        a2a_pb2_grpc.add_A2AServiceServicer_to_server(GrpcHandler(handler), server)
-        await server.start()
-    elif binding == "JSONRPC":
-        served += routes.create_jsonrpc_routes(handler, "/")
-    else:
-        served += routes.create_rest_routes(handler)
-    await serve(Starlette(routes=served, middleware=[Middleware(http_guard)]))
+    await serve_on(binding, card, handler, server, [Middleware(http_guard)])
 
 
 asyncio.run(main(sys.argv[1], Path(sys.argv[2])))
