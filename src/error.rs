@@ -64,6 +64,10 @@ reasons! {
     UnknownDelegation = "UNKNOWN_DELEGATION", NotFound;
     /// The request id was used for a different request.
     RequestIdReused = "REQUEST_ID_REUSED", AlreadyExists;
+    /// The question has been answered or withdrawn, or has expired. Nothing was sent.
+    QuestionClosed = "QUESTION_CLOSED", Aborted;
+    /// The budget of the caller or of the request is used up.
+    BudgetExceeded = "BUDGET_EXCEEDED", ResourceExhausted;
     /// The events asked for are no longer kept, or never existed.
     EventsNotKept = "EVENTS_NOT_KEPT", OutOfRange;
     /// A request, an event or an answer is over its size limit.

@@ -46,7 +46,7 @@ impl Timeline {
             Some(Kind::Message(message)) => self.take_update(Update::Message(Box::new(message)), out),
             Some(Kind::Lane(report)) => self.take_back_lane(lane, report, out),
             Some(Kind::Outcome(outcome)) => self.take_back_outcome(outcome, out),
-            Some(Kind::Handoff(_)) | None => {}
+            Some(Kind::Handoff(_) | Kind::Question(_)) | None => {}
         }
     }
 
