@@ -22,10 +22,13 @@ fn main() -> Result<(), Box<dyn Error>> {
 
     let mut config = Config::new();
     config.bytes([".baton.v1"]);
-// A request's fingerprint is taken from its encoding, which must not depend on the order of a hash map.
-config.btree_map([".baton.v1"]);
+    // A request's fingerprint is taken from its encoding, which must not depend on the order of a hash map.
+    config.btree_map([".baton.v1"]);
     // These are rare and large; boxed, they leave each token's event small.
-    config.boxed(".baton.v1.Event.kind.task").boxed(".baton.v1.Event.kind.outcome").boxed(".baton.v1.Event.kind.question");
+    config
+        .boxed(".baton.v1.Event.kind.task")
+        .boxed(".baton.v1.Event.kind.outcome")
+        .boxed(".baton.v1.Event.kind.question");
     json::derive(&mut config, &descriptors);
     payload::write(&out, "baton.v1", &descriptors)?;
     let services = tonic_prost_build::configure().build_transport(true).codec_path("crate::proto::codec::Codec");

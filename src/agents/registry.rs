@@ -36,9 +36,8 @@ struct Settings {
 
 impl Registry {
     pub(crate) fn new(config: Config, connect: Connector) -> Result<Registry> {
-        let nowhere = "about:blank".parse().map_err(|error| Error::new(Reason::Internal, format!("{error}")))?;
         let settings = ArcSwap::from_pointee(Settings::new(config, None, &connect)?);
-        Ok(Registry { settings, connect, no_config: AgentConfig::at(nowhere) })
+        Ok(Registry { settings, connect, no_config: AgentConfig::at_endpoints(Vec::new()) })
     }
 
     /// On an error nothing changes.
@@ -103,7 +102,7 @@ impl Settings {
         for (name, wanted) in &config.agents {
             let agent = match previous.and_then(|previous| previous.agents.get(name)) {
                 Some(kept) if same_limits && kept.config == *wanted => kept.clone(),
-                earlier => connect(wanted, &config.limits)
+                earlier => connect(&wanted.only_at(wanted.entries().swap_remove(0).url), &config.limits)
                     .and_then(|transport| Agent::new(name, wanted, transport, earlier))
                     .map_err(|error| error.of_agent(name))?,
             };

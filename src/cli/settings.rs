@@ -27,7 +27,8 @@ impl Settings {
     /// Lays the flags' agents over a config.
     pub(super) fn apply(&self, config: &mut Config) {
         for (name, url) in &self.agents {
-            config.agents.entry(name.clone()).or_insert_with(|| AgentConfig::at(url.clone())).url = url.clone();
+            let agent = config.agents.get(name).map(|agent| agent.only_at(url.clone()));
+            config.agents.insert(name.clone(), agent.unwrap_or_else(|| AgentConfig::at(url.clone())));
         }
     }
 }

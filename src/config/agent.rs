@@ -5,14 +5,18 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use url::Url;
 
-use super::{ConventionsConfig, ExposeConfig, Secret, SkillConfig, Span};
+use super::{ConventionsConfig, EndpointConfig, ExposeConfig, Secret, SkillConfig, Span};
 
-/// One agent. It needs nothing but `url`.
+/// One agent. It needs nothing but `url` or `endpoints`.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct AgentConfig {
-    /// A base URL, a card URL or the JSON-RPC endpoint.
+    /// A base URL, a card URL or the JSON-RPC endpoint. It leads nowhere if there are `endpoints`.
+    #[serde(default = "super::endpoint::nowhere")]
     pub(crate) url: Url,
+    /// Several URLs, in place of `url`.
+    #[serde(default)]
+    pub(crate) endpoints: Vec<EndpointConfig>,
     /// The deadline of attached work that names none.
     pub(crate) timeout: Option<Span>,
     /// The deadline of detached work that names none.
@@ -69,13 +73,29 @@ pub(crate) struct AgentConfig {
 impl AgentConfig {
     /// Whether it implements `baton.v1.InternalAgent`, rather than A2A.
     pub(crate) fn is_internal(&self) -> bool {
-        matches!(self.url.scheme(), "grpc" | "grpcs")
+        super::endpoint::is_internal(self.endpoints.first().map_or(&self.url, |first| &first.url))
+    }
+
+    /// The agent at these endpoints, with every default.
+    pub(crate) fn at_endpoints(endpoints: Vec<EndpointConfig>) -> Self {
+        AgentConfig { endpoints, ..AgentConfig::at(super::endpoint::nowhere()) }
+    }
+
+    /// Its `endpoints`, or else its `url` as the only one.
+    pub(crate) fn entries(&self) -> Vec<EndpointConfig> {
+        if self.endpoints.is_empty() { vec![EndpointConfig::at(self.url.clone())] } else { self.endpoints.clone() }
+    }
+
+    /// The same agent, with `url` as its only place.
+    pub(crate) fn only_at(&self, url: Url) -> Self {
+        AgentConfig { url, endpoints: Vec::new(), ..self.clone() }
     }
 
     /// The agent at `url`, with every default.
     pub(crate) fn at(url: Url) -> Self {
         AgentConfig {
             url,
+            endpoints: Vec::new(),
             timeout: None,
             detached_timeout: None,
             quota: Default::default(),

@@ -117,13 +117,7 @@ impl Config {
 }
 
 fn check_agent(agent: &AgentConfig, key: &Key) -> Checked {
-    if agent.is_internal() {
-        let holds = agent.url.has_host() && agent.url.port().is_some() && matches!(agent.url.path(), "" | "/");
-        key.at("url").require(holds, "an internal agent's URL is grpc://HOST:PORT or grpcs://HOST:PORT")?;
-    } else {
-        let holds = matches!(agent.url.scheme(), "http" | "https");
-        key.at("url").require(holds, "must start with http:// or https://, or grpc:// for an internal agent")?;
-    }
+    super::endpoint::check_endpoints(agent, key)?;
     for (name, span) in [("timeout", agent.timeout), ("detached_timeout", agent.detached_timeout)] {
         span.map_or(Ok(()), |span| key.at(name).timeout(span))?;
     }

@@ -8,6 +8,7 @@ mod agent;
 mod callers;
 mod check;
 mod conventions;
+mod endpoint;
 mod expose;
 #[cfg(feature = "server")]
 mod file;
@@ -29,8 +30,20 @@ use serde::Deserialize;
 pub(crate) use self::file::{changes, load};
 pub use self::tools::{DelegationMode, MessageFormat, ResultFormat};
 pub(crate) use self::{
-    agent::*, callers::*, conventions::*, expose::*, journal::*, limits::*, listen::*, outbound::*, overload::*,
-    schema::*, telemetry::*, tools::*, values::*,
+    agent::*,
+    callers::*,
+    conventions::*,
+    endpoint::{Address, EndpointConfig},
+    expose::*,
+    journal::*,
+    limits::*,
+    listen::*,
+    outbound::*,
+    overload::*,
+    schema::*,
+    telemetry::*,
+    tools::*,
+    values::*,
 };
 
 /// Everything that can be configured. Every section has defaults.

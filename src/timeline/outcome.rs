@@ -130,7 +130,8 @@ impl Timeline {
             skipped_events: self.skipped,
             usage: self.usage.total(),
             task_id: self.task.id().into(),
-            context_id: self.task.context_id().into(), cost: String::new(),
+            context_id: self.task.context_id().into(),
+            cost: String::new(),
         };
         let mut streamed = outcome.clone();
         for part in streamed.artifacts.iter_mut().flat_map(|artifact| &mut artifact.parts) {

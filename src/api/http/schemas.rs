@@ -74,9 +74,9 @@ fn message_schema(file: &FileDescriptorProto, at: i32, message: &DescriptorProto
         let comment = comment(file, &[MESSAGES, at, MEMBERS, index]);
         let mut schema = value_schema(field, &comment);
         // Every map in the contract is one of strings.
-if message.nested_type.iter().any(|entry| entry.name() == short(field.type_name())) {
-schema = json!({"type": "object", "additionalProperties": {"type": "string"}});
-} else if field.label() == Label::Repeated {
+        if message.nested_type.iter().any(|entry| entry.name() == short(field.type_name())) {
+            schema = json!({"type": "object", "additionalProperties": {"type": "string"}});
+        } else if field.label() == Label::Repeated {
             schema = json!({"type": "array", "items": schema});
         }
         schema["description"] = comment.into();
