@@ -52,7 +52,7 @@ PROGRAMS = {
     "promtool": Program(("promtool",), conda=None, debian="prometheus", unpack=True),
 }
 FOR_TESTS = ["py-0.2", "py-0.3", "py-1.0", "py-tools", "node", "node-browser", "chromium", "grpcurl", "valkey"]
-FOR_TESTS += ["nginx", "py-clouds"]
+FOR_TESTS += ["nginx", "py-clouds", "py-openai-agents"]
 FOR_DEPLOY_TESTS = ["compose", "etcd", "helm", "kube-apiserver", "kubectl", "kustomize", "prometheus", "promtool"]
 FRAMEWORKS = ["py-langgraph", "py-adk", "py-kagent", "py-agno", "py-ag2", "py-beeai"]
 

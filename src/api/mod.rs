@@ -10,6 +10,7 @@ mod intake;
 mod listener;
 pub(crate) mod mcp;
 mod probes;
+mod public_url;
 mod push;
 mod reply;
 mod rotating;
@@ -115,5 +116,9 @@ fn http_routes(engine: &Engine, a2a: &Arc<a2a::Door>, grpc_address: SocketAddr) 
         .merge(a2a::routes(a2a, grpc_address.port(), console::page))
         .merge(push::routes(engine))
         .merge(mcp::routes(engine));
-    http::refuse_the_rest(doors)
+    http::refuse_the_rest(doors, grpc_address)
+}
+
+fn is_grpc(headers: &::http::HeaderMap) -> bool {
+    headers.get(::http::header::CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"))
 }

@@ -1,22 +1,14 @@
 //! `baton delegate`: hands work to an agent, through a gateway or through an engine of its own.
 
-use std::time::Duration;
-
 use http::{HeaderMap, HeaderName, HeaderValue};
-use url::Url;
 
 use super::exit::{Exit, Failure};
 use super::follow::{self, Interrupt, Source};
 use super::output::{note, one_line, say, say_json, shell_word};
-use super::{gateway, request, settings, signals};
-use crate::config::{AgentConfig, Config, Secret};
-use crate::engine::{Engine, Origin};
+use super::{gateway, local, request, signals};
+
 use crate::proto::DelegateRequest;
 use crate::proto::delegation_service_client::DelegationServiceClient as Client;
-use crate::telemetry::Exporters;
-
-/// Headers that speak to the engine, which passes on a context of its own.
-const TRACE_HEADERS: [&str; 3] = ["traceparent", "tracestate", "baggage"];
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -39,15 +31,22 @@ pub(super) struct Args {
 
 pub(super) async fn run(args: Args) -> Result<Exit, Failure> {
     let headers = headers(&args.headers)?;
-    // No agent's name has a colon, so `localhost:3000` is a URL that lacks its scheme.
-    let url = args.agent.contains(':').then(|| settings::agent_url(&args.agent)).transpose().map_err(Failure::usage)?;
+    let url = local::url_in(&args.agent)?;
     if url.is_some() && args.detach {
         return Err(Failure::usage("--detach needs a gateway to go on with the work: name an agent, not a URL"));
     }
     let request = args.request.read()?;
+    if url.is_some() && request.wait_for_answer.is_some() {
+        return Err(Failure::usage("--wait-for-answer needs a gateway's inbox: name an agent, not a URL"));
+    }
     args.show.prepare()?;
     if let Some(url) = url {
-        return in_process(url, &headers, request, &args.show).await;
+        let interrupt = Interrupt::Cancels(signals::stop()?);
+        return local::with_engine(url, &headers, async |engine, origin, agent| {
+            let events = engine.stream(origin, DelegateRequest { agent, ..request }).await?;
+            follow::run(events, Source::Engine(engine), String::new(), &args.show, interrupt).await
+        })
+        .await;
     }
 
     let request = DelegateRequest { agent: args.agent, ..request };
@@ -68,37 +67,6 @@ pub(super) async fn run(args: Args) -> Result<Exit, Failure> {
     let events = gateway.call(Client::stream_delegate, request).await?;
     let interrupt = Interrupt::Cancels(signals::stop()?);
     follow::run(events, Source::Gateway(&gateway), String::new(), &args.show, interrupt).await
-}
-
-async fn in_process(
-    url: Url,
-    headers: &HeaderMap,
-    request: DelegateRequest,
-    show: &follow::Args,
-) -> Result<Exit, Failure> {
-    let name = settings::name_for(&url);
-    let (mut agent, mut origin) = (AgentConfig::at(url), Origin::default());
-    for (header, value) in headers {
-        if TRACE_HEADERS.contains(&header.as_str()) {
-            origin.headers.append(header, value.clone());
-        } else {
-            agent.headers.insert(header.to_string(), Secret::new(String::from_utf8_lossy(value.as_bytes())));
-        }
-    }
-    let config = Config { agents: [(name.clone(), agent)].into(), ..Config::default() };
-    config.validate()?;
-
-    let stop = signals::stop()?;
-    let exporters = Exporters::install(false)?;
-    let engine = Engine::new(config)?;
-    let ending = match engine.stream(origin, DelegateRequest { agent: name, ..request }).await {
-        Ok(events) => follow::run(events, Source::Engine(&engine), String::new(), show, Interrupt::Cancels(stop)).await,
-        Err(error) => Err(error.into()),
-    };
-    // A cancel is sent to the agent in the background, and would be lost with the process.
-    engine.shutdown(Duration::ZERO).await;
-    exporters.flush().await;
-    ending
 }
 
 /// Parsed here and not by clap, whose errors would repeat a secret value.

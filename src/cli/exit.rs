@@ -41,6 +41,7 @@ impl From<Reason> for Exit {
             | Reason::UnknownAgent
             | Reason::UnknownTool
             | Reason::UnknownDelegation
+            | Reason::QuestionClosed
             | Reason::RequestIdReused => Exit::Usage,
             Reason::DeadlineExceeded => Exit::TimedOut,
             _ => Exit::Broken,

@@ -11,12 +11,17 @@ use tokio_util::sync::CancellationToken;
 use super::artifacts;
 use super::exit::{Exit, Failure};
 use super::gateway::Gateway;
-use super::output::{note, printable, shell_word};
+use super::output::{note, one_line, printable, shell_word};
+use super::prompt::{Prompt, Reply};
+use super::questions::command_to_answer;
 use super::view::{self, View};
 use crate::engine::{Caller, Engine};
 use crate::error::Error;
 use crate::proto::delegation_service_client::DelegationServiceClient as Client;
-use crate::proto::{CancelDelegationRequest, Delegation, Event, GetDelegationRequest, Outcome, State};
+use crate::proto::event::Kind;
+use crate::proto::{
+    AnswerQuestionRequest, CancelDelegationRequest, Delegation, Event, GetDelegationRequest, Outcome, Question, State,
+};
 
 const FRAME: Duration = Duration::from_millis(80);
 /// After Ctrl-C, how long the cancel and the last events may take.
@@ -73,13 +78,28 @@ pub(super) enum Interrupt {
     Leaves(CancellationToken),
 }
 
-struct Follower {
+/// Answers questions in place, while a call waits for that.
+pub(super) struct Person<'a> {
+    pub(super) prompt: &'a mut Prompt,
+    pub(super) gateway: &'a Gateway,
+}
+
+/// How a delegation that was followed to its end came out.
+pub(super) struct Ending {
+    pub(super) id: String,
+    pub(super) outcome: Outcome,
+    /// As much of its question as the terminal does not show yet.
+    pub(super) unseen: String,
+}
+
+struct Follower<'a> {
     view: Box<dyn View>,
+    person: Option<Person<'a>>,
     id: String,
     outcome: Option<Outcome>,
 }
 
-impl Follower {
+impl Follower<'_> {
     /// Shows events until there are no more. No event is lost if the future is dropped.
     async fn show(&mut self, events: &mut (impl Stream<Item = Result<Event, Failure>> + Unpin)) -> Result<(), Failure> {
         let mut frames = time::interval(FRAME);
@@ -97,12 +117,34 @@ impl Follower {
                     self.outcome = Some(outcome.clone());
                 }
                 self.id = event.delegation_id;
+                if let Some(Kind::Question(question)) = &event.kind {
+                    self.wait_at(question, event.lane_id.is_empty()).await?;
+                }
                 taken += 1;
                 next = if taken < BATCH { events.next().now_or_never() } else { None };
             }
             self.view.flush().map_err(Failure::of_output)?;
             tokio::task::yield_now().await;
         }
+    }
+
+    /// Shows a question for which the call waits, and takes its answer if there is someone to ask.
+    async fn wait_at(&mut self, question: &Question, is_own: bool) -> Result<(), Failure> {
+        self.view.pause().map_err(Failure::of_output)?;
+        let words = if is_own { unseen(&question.question, self.view.seen()) } else { &question.question };
+        tell(&one_line(&question.agent), question.state(), words);
+        if let Some(Person { prompt, gateway }) = &mut self.person
+            && let Some(Reply { text, decision }) = prompt.reply_to(question)?
+        {
+            let answer = AnswerQuestionRequest { id: question.id.clone(), text, decision, ..Default::default() };
+            match gateway.questions().answer_question(gateway.request(answer)).await {
+                Ok(_) => return Ok(()),
+                // Someone else may still answer, or has.
+                Err(refusal) => _ = Failure::from(refusal).report(),
+            }
+        }
+        note(format_args!("Waiting for: {}", command_to_answer(question)));
+        Ok(())
     }
 }
 
@@ -114,8 +156,33 @@ pub(super) async fn run<E: Into<Failure>>(
     args: &Args,
     interrupt: Interrupt,
 ) -> Result<Exit, Failure> {
+    let Some(ending) = to_the_end(events, source, id, args, interrupt, None).await? else {
+        return Ok(Exit::Interrupted);
+    };
+    let Some(question) = Question::ending(&ending.id, &ending.outcome) else { return verdict(&ending.outcome) };
+    tell("The agent", question.state(), &ending.unseen);
+    let then = if question.state() == State::AuthRequired { "To go on" } else { "To answer" };
+    let ids = [("--task", &question.task_id), ("--context", &question.context_id)];
+    let flags = ids.iter().filter(|(_, id)| !id.is_empty()).map(|(flag, id)| format!(" {flag} {}", shell_word(id)));
+    let decide = if question.is_approval() { " and --approve or --deny" } else { "" };
+    note(format_args!("{then}, delegate again with{}{decide}", flags.collect::<String>()));
+    if let Source::Gateway(_) = source {
+        note(format_args!("Or from the inbox: {}", command_to_answer(&question)));
+    }
+    Ok(Exit::Question)
+}
+
+/// Shows the events, and gives `None` if it was interrupted.
+pub(super) async fn to_the_end<E: Into<Failure>>(
+    events: impl Stream<Item = Result<Event, E>>,
+    source: Source<'_>,
+    id: String,
+    args: &Args,
+    interrupt: Interrupt,
+    person: Option<Person<'_>>,
+) -> Result<Option<Ending>, Failure> {
     let mut events = pin!(events.map(|event| event.map_err(Into::into)));
-    let mut follower = Follower { view: view::for_stdout(args.json), id, outcome: None };
+    let mut follower = Follower { view: view::for_stdout(args.json), person, id, outcome: None };
     let (Interrupt::Cancels(stop) | Interrupt::Leaves(stop)) = &interrupt;
     let ended = stop.run_until_cancelled(follower.show(&mut events)).await;
     // With no id yet, dropping the events is the only way to cancel, and it does.
@@ -123,9 +190,9 @@ pub(super) async fn run<E: Into<Failure>>(
         let both = futures_util::future::join(source.cancel(follower.id.clone()), follower.show(&mut events));
         let _ = time::timeout(CANCEL_TIMEOUT, both).await;
     }
-    let Follower { mut view, id, outcome } = follower;
+    let Follower { mut view, id, outcome, .. } = follower;
     let finished = view.finish().map_err(Failure::of_output);
-    let Some(ended) = ended else { return Ok(Exit::Interrupted) };
+    let Some(ended) = ended else { return Ok(None) };
     finished?;
 
     let outcome = match (outcome, &ended) {
@@ -141,14 +208,34 @@ pub(super) async fn run<E: Into<Failure>>(
     }
     match &args.save {
         // An outcome in an event leaves the bytes of files out.
-        Some(folder) => artifacts::save(folder, &source.get(id).await?.outcome.unwrap_or_default().artifacts)?,
+        Some(folder) => artifacts::save(folder, &source.get(id.clone()).await?.outcome.unwrap_or_default().artifacts)?,
         None if !args.json && !console::user_attended() => artifacts::mention(&outcome.artifacts),
         None => {}
     }
-    ended.and_then(|()| verdict(&outcome))
+    ended?;
+    Ok(Some(Ending { id, unseen: unseen(&outcome.question, view.seen()).to_owned(), outcome }))
 }
 
-/// The exit code for an outcome. A question is put on standard error.
+/// What is left of a question after its first lines, if the text that has been seen ends with those.
+fn unseen<'a>(question: &'a str, seen: &str) -> &'a str {
+    let (question, seen) = (question.trim(), seen.trim_end());
+    let mut ends = question.match_indices('\n').map(|(end, _)| end).chain([question.len()]).rev();
+    let end = ends.find(|&end| seen.ends_with(question[..end].trim_end()));
+    question[end.unwrap_or(0)..].trim_start()
+}
+
+/// Puts a question on standard error. Its `words` are empty if they have just been shown.
+pub(super) fn tell(who: &str, state: State, words: &str) {
+    let what = match (state, words) {
+        (State::AuthRequired, "") => "waits for a sign-in.",
+        (State::AuthRequired, _) => "waits for a sign-in: ",
+        (_, "") => "waits for an answer.",
+        _ => "asks: ",
+    };
+    note(format_args!("{}{}", console::style(format!("{who} {what}")).for_stderr().yellow().bold(), printable(words)));
+}
+
+/// The exit code for an outcome.
 pub(super) fn verdict(outcome: &Outcome) -> Result<Exit, Failure> {
     if let Some(error) = Error::after(outcome) {
         return Err(error.into());
@@ -161,24 +248,7 @@ pub(super) fn verdict(outcome: &Outcome) -> Result<Exit, Failure> {
         State::Completed => Ok(Exit::Success),
         State::Canceled => Err(Failure::new(Exit::Canceled, why("the work was canceled"))),
         State::Rejected => Err(Failure::new(Exit::Failed, why("the agent rejected the work"))),
-        state if state.is_question() => {
-            let (what, then) = match state {
-                State::AuthRequired => ("The agent waits for a sign-in:", "To go on"),
-                _ => ("The agent asks:", "To answer"),
-            };
-            note(format_args!(
-                "{} {}",
-                console::style(what).for_stderr().yellow().bold(),
-                printable(&outcome.question)
-            ));
-            let ids = [("--task", &outcome.task_id), ("--context", &outcome.context_id)];
-            let flags =
-                ids.iter().filter(|(_, id)| !id.is_empty()).map(|(flag, id)| format!(" {flag} {}", shell_word(id)));
-            let is_approval = outcome.input_request.as_ref().is_some_and(|request| !request.approvals.is_empty());
-            let decide = if is_approval { " and --approve or --deny" } else { "" };
-            note(format_args!("{then}, delegate again with{}{decide}", flags.collect::<String>()));
-            Ok(Exit::Question)
-        }
+        state if state.is_question() => Ok(Exit::Question),
         _ => Err(Failure::new(Exit::Failed, why("the agent failed"))),
     }
 }

@@ -15,6 +15,7 @@ use super::exit::{Exit, Failure};
 use crate::error::Reason;
 use crate::proto::agent_service_client::AgentServiceClient;
 use crate::proto::delegation_service_client::DelegationServiceClient;
+use crate::proto::question_service_client::QuestionServiceClient;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a call may take to begin its reply.
@@ -138,6 +139,10 @@ impl Gateway {
         AgentServiceClient::new(self.channel.clone()).max_decoding_message_size(MESSAGE_LIMIT)
     }
 
+    pub(super) fn questions(&self) -> QuestionServiceClient<Channel> {
+        QuestionServiceClient::new(self.channel.clone()).max_decoding_message_size(MESSAGE_LIMIT)
+    }
+
     pub(super) fn request<T>(&self, message: T) -> Request<T> {
         Request::from_parts(MetadataMap::from_headers(self.headers.clone()), Default::default(), message)
     }
@@ -159,6 +164,7 @@ impl From<Status> for Failure {
             Some(Reason::Unauthenticated) => {
                 Failure::broken(format!("{message}\nPut a token in BATON_TOKEN, or pass --token-file or --cert-file."))
             }
+            Some(Reason::UnknownRoute) => Failure::broken(format!("{message}\nGive --gateway the gRPC address.")),
             Some(reason) => Failure::new(reason.into(), message),
             None if status.code() == Code::DeadlineExceeded => Failure::new(Exit::TimedOut, message),
             None => {

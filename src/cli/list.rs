@@ -4,7 +4,7 @@ use std::time::SystemTime;
 
 use super::exit::{Exit, Failure};
 use super::gateway;
-use super::output::{elapsed, moment, note, one_line, say_json, say_table, state};
+use super::output::{elapsed, moment, note, one_line, say_json, say_table, standing};
 use crate::proto::delegation_service_client::DelegationServiceClient as Client;
 use crate::proto::{Delegation, ListDelegationsRequest, State};
 
@@ -75,7 +75,7 @@ fn row(delegation: &Delegation) -> [String; 6] {
     [
         one_line(&delegation.id),
         one_line(&delegation.agent),
-        state(delegation.state()),
+        standing(delegation),
         elapsed(created, SystemTime::now()),
         delegation.end_time.map_or_else(|| "-".into(), |end| elapsed(created, moment(Some(end)))),
         delegation.request.as_ref().map(|request| one_line(&request.text)).unwrap_or_default(),

@@ -1,17 +1,23 @@
 //! The command line. Each command is a file; `view` shows events.
 
 mod agents;
+mod answer;
 mod artifacts;
 mod cancel;
+mod chat;
 mod check;
+mod completion;
 mod delegate;
 mod demo;
 mod exit;
 mod follow;
 mod gateway;
 mod list;
+mod local;
 mod mcp;
 mod output;
+mod prompt;
+mod questions;
 mod request;
 mod serve;
 mod settings;
@@ -19,6 +25,7 @@ mod signals;
 mod tools;
 mod view;
 mod watch;
+mod withdraw;
 
 use std::process::ExitCode;
 
@@ -45,6 +52,14 @@ enum Command {
     /// Hand work to an agent, and show it as it happens
     #[command(after_help = exit::HELP)]
     Delegate(delegate::Args),
+    /// Talk with an agent, turn by turn
+    Chat(chat::Args),
+    /// List the open questions that you may answer
+    Questions(questions::Args),
+    /// Answer a question, or decide an approval
+    Answer(answer::Args),
+    /// Take a question back, and cancel the task that waits
+    Withdraw(withdraw::Args),
     /// List a gateway's agents
     Agents(agents::Args),
     /// Replay a delegation, then follow it live
@@ -60,6 +75,9 @@ enum Command {
     Mcp(mcp::Args),
     /// Check a config, and explain what each agent offers or what is wrong with it
     Check(check::Args),
+    /// Print a script that completes these commands in a shell
+    #[command(alias = "completions")]
+    Completion(completion::Args),
 }
 
 impl Command {
@@ -68,6 +86,10 @@ impl Command {
             Command::Demo(args) => demo::run(args).await,
             Command::Serve(args) => serve::run(args).await,
             Command::Delegate(args) => delegate::run(args).await,
+            Command::Chat(args) => chat::run(args).await,
+            Command::Questions(args) => questions::run(args).await,
+            Command::Answer(args) => answer::run(args).await,
+            Command::Withdraw(args) => withdraw::run(args).await,
             Command::Agents(args) => agents::run(args).await,
             Command::Watch(args) => watch::run(args).await,
             Command::Cancel(args) => cancel::run(args).await,
@@ -75,6 +97,7 @@ impl Command {
             Command::Tools(args) => tools::run(args).await,
             Command::Mcp(args) => mcp::run(args).await,
             Command::Check(args) => check::run(args).await,
+            Command::Completion(args) => completion::run(&args),
         }
     }
 

@@ -11,7 +11,7 @@ use prost_types::Timestamp;
 use serde::Serialize;
 
 use super::exit::Failure;
-use crate::proto::State;
+use crate::proto::{Delegation, QuestionState, State};
 
 /// Whether a terminal would obey the character instead of showing it. Direction overrides count: they reorder a line.
 fn is_command(c: char) -> bool {
@@ -92,6 +92,18 @@ pub(super) fn state(state: State) -> String {
         State::Unspecified | State::Submitted | State::Working => label.cyan(),
     }
     .to_string()
+}
+
+/// A delegation's state, or what has become of its question.
+pub(super) fn standing(delegation: &Delegation) -> String {
+    match (delegation.state(), delegation.question_state()) {
+        (now, QuestionState::Open) if !now.is_settled() => style("waiting").yellow().to_string(),
+        (now, _) if !now.is_question() => state(now),
+        (_, QuestionState::Answered) => style("answered").green().to_string(),
+        (_, QuestionState::Withdrawn) => style("withdrawn").dim().to_string(),
+        (_, QuestionState::Expired) => style("expired").red().to_string(),
+        (now, QuestionState::Open | QuestionState::Unspecified) => state(now),
+    }
 }
 
 /// The moment that a timestamp names, or now if there is none.

@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::de::IgnoredAny;
 
 use super::exit::Failure;
-use crate::proto::{Decision, DelegateRequest, Part, part::Content};
+use crate::proto::{Budget, Decision, DelegateRequest, Part, Webhook, part::Content};
 
 /// The most that is read from one file or from standard input. The gateway's own limit is usually lower.
 const INPUT_LIMIT: u64 = 256 << 20;
@@ -40,22 +40,64 @@ pub(super) struct Args {
     /// Deny what the task waits for; the text, if any, is the reason
     #[arg(long, requires = "task", conflicts_with_all = ["file", "data"])]
     deny: bool,
-    /// The longest that the work may take, such as 90s or 2h
-    #[arg(short, long, value_name = "TIME", value_parser = timeout)]
-    timeout: Option<prost_types::Duration>,
+    /// If the agent asks, wait until someone has answered from the inbox, and go on
+    #[arg(long)]
+    wait_for_answer: bool,
+    /// Post each question and the end to this URL; needs --detach
+    #[arg(long, value_name = "URL", requires = "detach")]
+    webhook: Option<String>,
+    #[command(flatten)]
+    terms: Terms,
     /// Make a retry safe: repeating an id joins the first delegation
     #[arg(long, value_name = "ID")]
     request_id: Option<String>,
 }
 
+/// The flags that hold for each turn of a conversation.
+#[derive(clap::Args)]
+pub(super) struct Terms {
+    /// The longest that the work may take, such as 90s or 2h
+    #[arg(short, long, value_name = "TIME", value_parser = timeout)]
+    timeout: Option<prost_types::Duration>,
+    /// The end user that the work is for
+    #[arg(long, value_name = "NAME")]
+    user: Option<String>,
+    /// Tag the work, for search and for spend; may be repeated
+    #[arg(long, value_name = "KEY=VALUE", value_parser = label)]
+    label: Vec<(String, String)>,
+    /// Stop the work, with all below it, past this many model tokens
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    budget_tokens: Option<u64>,
+    /// Stop it past this cost, such as 2.50
+    #[arg(long, value_name = "AMOUNT")]
+    budget_cost: Option<String>,
+    /// Stop it past this many delegations, itself included
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    budget_delegations: Option<u32>,
+}
+
+impl Terms {
+    /// A request on these terms, with no agent and nothing to send yet.
+    pub(super) fn request(self) -> DelegateRequest {
+        let budget = Budget {
+            tokens: self.budget_tokens.unwrap_or_default(),
+            cost: self.budget_cost.unwrap_or_default(),
+            delegations: self.budget_delegations.unwrap_or_default(),
+        };
+        DelegateRequest {
+            timeout: self.timeout,
+            user: self.user.unwrap_or_default(),
+            labels: self.label.into_iter().collect(),
+            budget: Some(budget).filter(|budget| *budget != Budget::default()),
+            ..Default::default()
+        }
+    }
+}
+
 impl Args {
     /// Reads the files, and standard input if asked. The request names no agent yet.
     pub(super) fn read(self) -> Result<DelegateRequest, Failure> {
-        let text = match self.text.as_deref() {
-            Some("-") => text(read_all(Ok(io::stdin()), "standard input").map_err(Failure::usage)?)
-                .ok_or_else(|| Failure::usage("standard input is not UTF-8 text; attach bytes with --file"))?,
-            _ => self.text.unwrap_or_default(),
-        };
+        let text = text_of(self.text)?;
         let decision = (self.approve || self.deny).then(|| Decision { approve: self.approve, ..Decision::default() });
         if decision.is_none() && text.is_empty() && self.file.is_empty() && self.data.is_empty() {
             return Err(Failure::usage(
@@ -70,11 +112,26 @@ impl Args {
             metadata: self.metadata.unwrap_or_default(),
             context_id: self.context.unwrap_or_default(),
             task_id: self.task.unwrap_or_default(),
-            timeout: self.timeout,
             request_id: self.request_id.unwrap_or_default(),
-            ..Default::default()
+            wait_for_answer: self.wait_for_answer.then_some(true),
+            webhook: self.webhook.map(|url| Webhook { url }),
+            ..self.terms.request()
         })
     }
+}
+
+/// The text that was given, or standard input for `-`.
+pub(super) fn text_of(given: Option<String>) -> Result<String, Failure> {
+    match given.as_deref() {
+        Some("-") => text(read_all(Ok(io::stdin()), "standard input").map_err(Failure::usage)?)
+            .ok_or_else(|| Failure::usage("standard input is not UTF-8 text; attach bytes with --file")),
+        _ => Ok(given.unwrap_or_default()),
+    }
+}
+
+fn label(flag: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = flag.split_once('=').filter(|(key, _)| !key.is_empty()).ok_or("expected KEY=VALUE")?;
+    Ok((key.to_owned(), value.to_owned()))
 }
 
 fn read_all(source: io::Result<impl Read>, name: impl std::fmt::Display) -> Result<Vec<u8>, String> {

@@ -14,6 +14,9 @@ pub(super) struct Args {
     /// Print one JSON list of definitions, ready for this API
     #[arg(long, value_parser = PossibleValuesParser::new(ToolFormat::NAMES).try_map(|name| name.parse::<ToolFormat>()))]
     format: Option<ToolFormat>,
+    /// Print the definitions in strict form, which the API makes its model keep to
+    #[arg(long, requires = "format")]
+    strict: bool,
     /// Print each tool as one line of JSON
     #[arg(long, conflicts_with = "format")]
     json: bool,
@@ -34,7 +37,8 @@ pub(super) async fn run(args: Args) -> Result<Exit, Failure> {
         }
     }
     if let Some(format) = args.format {
-        say_json(&tools.iter().map(|tool| format.define(tool)).collect::<Vec<_>>())?;
+        let define = if args.strict { ToolFormat::define_strict } else { ToolFormat::define };
+        say_json(&tools.iter().map(|tool| define(format, tool)).collect::<Vec<_>>())?;
     } else if args.json {
         tools.iter().try_for_each(say_json)?;
     } else if tools.is_empty() {

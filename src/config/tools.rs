@@ -32,6 +32,9 @@ pub(crate) struct ToolConfig {
     pub(crate) result: ResultFormat,
     /// Replaces the agent's timeout.
     pub(crate) timeout: Option<Span>,
+    /// It is the tool of an agent that has no entry under `tools`.
+    #[serde(skip)]
+    pub(crate) is_agents_own: bool,
 }
 
 /// How a tool follows its agent's work.
@@ -91,6 +94,7 @@ impl Default for ToolConfig {
             message: MessageFormat::default(),
             result: ResultFormat::default(),
             timeout: None,
+            is_agents_own: false,
         }
     }
 }
@@ -143,7 +147,8 @@ impl Config {
         let configured = self.tools.iter().map(|(name, tool)| (Cow::from(name), Cow::Borrowed(tool)));
         let bare = self.agents.keys().filter(|agent| self.tools.values().all(|tool| tool.agent != **agent));
         configured.chain(bare.map(|agent| {
-            (agent.replace('.', "_").into(), Cow::Owned(ToolConfig { agent: agent.clone(), ..ToolConfig::default() }))
+            let tool = ToolConfig { agent: agent.clone(), is_agents_own: true, ..ToolConfig::default() };
+            (agent.replace('.', "_").into(), Cow::Owned(tool))
         }))
     }
 

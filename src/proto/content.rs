@@ -1,6 +1,6 @@
 //! Small questions that the generated messages can answer about themselves.
 
-use super::{Event, Outcome, Part, State, event::Kind, part::Content};
+use super::{Decision, Event, InputRequest, Outcome, Part, Question, State, event::Kind, part::Content};
 
 impl State {
     /// Whether the turn is over: the work has ended, or waits for the caller.
@@ -56,5 +56,39 @@ impl Event {
             Some(Kind::Outcome(outcome)) if self.lane_id.is_empty() => Some(outcome),
             _ => None,
         }
+    }
+}
+
+impl InputRequest {
+    /// A decision about the calls that wait here, and about no later ones.
+    pub(crate) fn decide(&self, approve: bool, reason: String) -> Decision {
+        Decision { approve, reason, call_ids: self.approvals.iter().map(|call| call.id.clone()).collect() }
+    }
+}
+
+impl Outcome {
+    /// Whether it asks for an approval.
+    pub(crate) fn is_approval(&self) -> bool {
+        self.input_request.as_ref().is_some_and(|request| !request.approvals.is_empty())
+    }
+}
+
+impl Question {
+    /// Whether it asks for an approval.
+    pub(crate) fn is_approval(&self) -> bool {
+        self.input_request.as_ref().is_some_and(|request| !request.approvals.is_empty())
+    }
+
+    /// The question with which the delegation `id` ended, as far as its outcome tells.
+    pub(crate) fn ending(id: &str, outcome: &Outcome) -> Option<Question> {
+        outcome.state().is_question().then(|| Question {
+            id: id.to_owned(),
+            question: outcome.question.clone(),
+            input_request: outcome.input_request.clone(),
+            state: outcome.state,
+            task_id: outcome.task_id.clone(),
+            context_id: outcome.context_id.clone(),
+            ..Question::default()
+        })
     }
 }

@@ -6,12 +6,13 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+use super::strict;
 use super::top_level::top_level;
 use crate::agents::a2a::wire::nests_deeper;
 use crate::config::{MessageFormat, Schema, ToolConfig, pieces};
 use crate::error::{Error, Reason, Result};
 use crate::payload::{LARGE, values};
-use crate::proto::{Decision, Part};
+use crate::proto::Part;
 
 const EXAMPLE: &str = r#"such as {"message": "what you want done"}"#;
 
@@ -21,7 +22,6 @@ pub(super) struct AnswerKeys {
     pub(super) task_id: &'static str,
     pub(super) context_id: &'static str,
     pub(super) answer: &'static str,
-    pub(super) decision: &'static str,
 }
 
 impl AnswerKeys {
@@ -32,7 +32,6 @@ impl AnswerKeys {
             task_id: pick("task_id", "baton_task_id"),
             context_id: pick("context_id", "baton_context_id"),
             answer: pick("answer", "baton_answer"),
-            decision: pick("decision", "baton_decision"),
         }
     }
 }
@@ -42,18 +41,10 @@ impl AnswerKeys {
 pub(super) struct Message {
     pub(super) text: String,
     pub(super) parts: Vec<Part>,
-    /// The task and context ids, if the model is answering a question.
-    pub(super) answers: Option<(String, String)>,
-    pub(super) decision: Option<Decision>,
-}
-
-/// What a model writes to decide. It is no boolean, since models fill an optional one with `false`.
-pub(super) const DECISIONS: [&str; 2] = ["approve", "deny"];
-
-/// The decision in an argument, if it is one of [`DECISIONS`].
-pub(super) fn decision_in(value: &Value) -> Option<Decision> {
-    let word = value.as_str().filter(|word| DECISIONS.contains(word))?;
-    Some(Decision { approve: word == "approve", ..Decision::default() })
+    /// The task whose question the model answers, if any.
+    pub(super) task_id: String,
+    /// The conversation that the model goes on with, if any.
+    pub(super) context_id: String,
 }
 
 /// One call's arguments.
@@ -82,23 +73,23 @@ impl<'a> Arguments<'a> {
     /// Checks the arguments and makes them a message. `task_id` is the request's own, which makes them an answer.
     pub(super) fn into_message(mut self, tool: &ToolConfig, task_id: &str) -> Result<Message> {
         let keys = AnswerKeys::beside(|name| tool.declares(name));
-        let answers = self.answers(keys);
-        // Models fill optional arguments with nothing, where a closed schema has made Baton declare these.
-        let blank = |value: &Value| value.is_null() || value == "";
-        let is_ours = |key: &&str| self.value.get(key).is_some_and(|value| answers.is_some() || blank(value));
+        let (mut answered, context_id) = self.ids(keys);
+        // A task's id alone may well be the agent's own business.
+        if !self.value[keys.context_id].is_string() {
+            answered.clear();
+        }
         let answer = self.value[keys.answer].as_str().filter(|text| !text.is_empty()).map(str::to_owned);
-        let mut ours: Vec<_> = [keys.task_id, keys.context_id].into_iter().filter(is_ours).collect();
-        ours.extend([keys.answer, keys.decision].into_iter().filter(|key| self.value.get(key).is_some_and(blank)));
+        // Models fill optional arguments with nothing, where a closed schema has made Baton declare these.
+        let is_blank = |key: &str| self.value.get(key).is_some_and(|value| value.is_null() || value == "");
+        let used =
+            [(keys.task_id, !answered.is_empty()), (keys.context_id, !context_id.is_empty()), (keys.answer, false)];
+        let ours: Vec<_> =
+            used.into_iter().filter(|(key, is_used)| *is_used || is_blank(key)).map(|(key, _)| key).collect();
         self.remove(&ours);
 
-        let is_answer = answers.is_some() || !task_id.is_empty();
-        let decision = decision_in(&self.value[keys.decision]);
-        // Passed on as words, "no" could be taken for a yes.
-        if is_answer && decision.is_none() && !blank(&self.value[keys.decision]) {
-            return Err(invalid(self.tool_name, format_args!("`{}` must be \"approve\" or \"deny\"", keys.decision)));
-        }
-        if is_answer && (answer.is_some() || decision.is_some()) {
-            return Ok(Message { text: answer.unwrap_or_default(), answers, decision, ..Message::default() });
+        let is_answer = !answered.is_empty() || !task_id.is_empty();
+        if let Some(text) = answer.filter(|_| is_answer) {
+            return Ok(Message { text, parts: Vec::new(), task_id: answered, context_id });
         }
         // An answer fits the agent's question, and not the schema or the template of the first call.
         let format = match &tool.message {
@@ -106,7 +97,7 @@ impl<'a> Arguments<'a> {
             format => format,
         };
         match &tool.input_schema {
-            Some(schema) if !is_answer => self.check_against(schema)?,
+            Some(schema) if !is_answer => self.fit_to(schema)?,
             _ => self.check_without_schema()?,
         }
         let has_lone = self.lone_string().is_some_and(|text| !text.is_empty());
@@ -118,13 +109,18 @@ impl<'a> Arguments<'a> {
             (MessageFormat::Text, None) => (json.into_owned(), None),
             (MessageFormat::Auto, None) => (json.to_string(), Some(json.into_owned())),
         };
-        Ok(Message { text, parts: data.into_iter().map(Part::data).collect(), answers, decision: None })
+        Ok(Message { text, parts: data.into_iter().map(Part::data).collect(), task_id: answered, context_id })
     }
 
-    /// Either id alone may well be the agent's own business; only the pair is taken for an answer.
-    fn answers(&self, keys: AnswerKeys) -> Option<(String, String)> {
-        let task_id = self.value[keys.task_id].as_str().filter(|id| !id.is_empty())?;
-        Some((task_id.to_owned(), self.value[keys.context_id].as_str()?.to_owned()))
+    /// The task's and the context's id among the arguments. Either may be empty.
+    pub(super) fn ids(&self, keys: AnswerKeys) -> (String, String) {
+        let id = |key: &str| self.value[key].as_str().unwrap_or_default().to_owned();
+        (id(keys.task_id), id(keys.context_id))
+    }
+
+    /// Whether they begin a conversation or go on with one: they have a `context_id`, if only an empty one, and no task.
+    pub(super) fn converse(&self) -> bool {
+        self.value.get("context_id").is_some() && self.value["task_id"].as_str().is_none_or(str::is_empty)
     }
 
     fn remove(&mut self, keys: &[&str]) {
@@ -133,6 +129,20 @@ impl<'a> Arguments<'a> {
         let mut members = members(&self.json);
         members.retain(|key, _| object.contains_key(key));
         self.json = serde_json::to_string(&members).unwrap_or_default().into();
+    }
+
+    /// Checks the arguments. If they do not fit as written, the nulls that a strict definition asks for are left out.
+    fn fit_to(&mut self, schema: &Schema) -> Result<()> {
+        let verdict = self.check_against(schema);
+        if !self.json.contains("null")
+            || !verdict.as_ref().is_err_and(|error| error.reason() == Reason::InvalidArguments)
+        {
+            return verdict;
+        }
+        self.json = strict::without_nulls(&self.json, schema.json()).into();
+        let value = if self.is_shallow { top_level(&self.json) } else { serde_json::from_str(&self.json) };
+        self.value = value.map_err(|error| unreadable(self.tool_name, &error))?;
+        self.check_against(schema)
     }
 
     /// Only the validator needs the whole tree of values.
@@ -293,7 +303,7 @@ mod tests {
 
     #[test]
     fn an_answer_needs_both_ids_and_is_not_held_to_the_schema() {
-        let answer = Message { answers: Some(("t".into(), "c".into())), ..text("EU") };
+        let answer = Message { task_id: "t".into(), context_id: "c".into(), ..text("EU") };
         for json in [r#""answer":"EU","city":"Oslo""#, r#""region":"EU""#] {
             let json = format!(r#"{{"task_id":"t","context_id":"c",{json}}}"#);
             assert_eq!(send(&closed(MessageFormat::Auto), &json).unwrap(), answer);
@@ -302,19 +312,26 @@ mod tests {
     }
 
     #[test]
-    fn a_decision_counts_only_in_an_answer_and_only_in_its_own_words() {
-        let decision = |json: &str| send(&ToolConfig::default(), json).ok().map(|it| it.decision.map(|it| it.approve));
-        let answering = |word: &str| decision(&format!(r#"{{"task_id":"t","context_id":"c","decision":{word}}}"#));
+    fn a_context_id_alone_goes_on_with_the_conversation() {
+        let next = Message { context_id: "c".into(), ..text("Oslo") };
+        for tool in [ToolConfig::default(), closed(MessageFormat::Auto)] {
+            assert_eq!(send(&tool, r#"{"city":"Oslo","context_id":"c","task_id":null}"#).unwrap(), next);
+        }
         assert_eq!(
-            [r#""approve""#, r#""deny""#, r#""yes""#, "true"].map(answering),
-            [Some(Some(true)), Some(Some(false)), None, None]
+            send(&ToolConfig::default(), r#"{"context_id":"c"}"#).unwrap_err().reason(),
+            Reason::InvalidArguments
         );
-        assert_eq!(decision(r#"{"decision":"approve"}"#), Some(None));
+    }
+
+    #[test]
+    fn a_null_for_an_optional_argument_leaves_it_out() {
+        assert_eq!(send(&closed(MessageFormat::Auto), r#"{"city":"Oslo","days":null}"#).unwrap(), text("Oslo"));
+        assert!(send(&closed(MessageFormat::Auto), r#"{"city":null,"days":1}"#).is_err());
     }
 
     #[test]
     fn blank_answer_arguments_are_ignored() {
-        let json = r#"{"city":"Oslo","task_id":"","context_id":null,"answer":"","decision":""}"#;
+        let json = r#"{"city":"Oslo","task_id":"","context_id":null,"answer":""}"#;
         assert_eq!(send(&closed(MessageFormat::Auto), json).unwrap(), text("Oslo"));
     }
 
@@ -322,8 +339,8 @@ mod tests {
     fn a_tools_own_task_id_stays_its_own() {
         let schema = json!({"properties": {"task_id": {}, "context_id": {}}});
         let tool = ToolConfig { input_schema: Some(schema.try_into().unwrap()), ..ToolConfig::default() };
-        assert_eq!(send(&tool, r#"{"task_id":"t","context_id":"c"}"#).unwrap().answers, None);
+        assert_eq!(send(&tool, r#"{"task_id":"t","context_id":"c"}"#).unwrap().task_id, "");
         let json = r#"{"baton_task_id":"t","baton_context_id":"c","answer":"EU"}"#;
-        assert_eq!(send(&tool, json).unwrap().answers, Some(("t".into(), "c".into())));
+        assert_eq!(send(&tool, json).unwrap().task_id, "t");
     }
 }

@@ -14,6 +14,13 @@ use crate::proto::{ListToolsRequest, ListToolsResponse, Tool};
 
 const DEFAULT_DESCRIPTION: &str = "Delegate work to a remote sub-agent";
 const DEFAULT_SCHEMA: &str = r#"{"type":"object","additionalProperties":true}"#;
+/// What an agent's own tool declares. Calls are not held to it, and it requires nothing, since some clients would.
+pub(super) const CONVERSATION_SCHEMA: &str = concat!(
+    r#"{"type":"object","properties":{"#,
+    r#""message":{"type":"string","description":"What the agent should do, with all that it needs to know."},"#,
+    r#""context_id":{"type":"string","description":"Empty to begin a conversation, else the context_id of its last result."}"#,
+    r#"},"additionalProperties":true}"#,
+);
 /// The most names that an error lists.
 const MAX_NAMES: usize = 20;
 
@@ -95,10 +102,11 @@ async fn describe(
 /// The tool, given what its agent's card says that it does.
 pub(super) fn define(name: &str, tool: &ToolConfig, card: &str) -> Tool {
     let described = Some(tool.description.as_deref().unwrap_or(card)).filter(|text| !text.trim().is_empty());
+    let default_schema = if tool.is_agents_own { CONVERSATION_SCHEMA } else { DEFAULT_SCHEMA };
     Tool {
         name: name.to_owned(),
         description: described.unwrap_or(DEFAULT_DESCRIPTION).to_owned(),
-        input_schema: tool.input_schema.as_ref().map_or(DEFAULT_SCHEMA.into(), |schema| schema.json().to_string()),
+        input_schema: tool.input_schema.as_ref().map_or(default_schema.into(), |schema| schema.json().to_string()),
         agent: tool.agent.clone(),
     }
 }

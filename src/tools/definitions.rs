@@ -8,6 +8,8 @@ use std::str::FromStr;
 use serde_json::{Map, Value, json};
 
 use super::arguments::AnswerKeys;
+use super::catalog::CONVERSATION_SCHEMA;
+use super::strict::{self, Optional};
 use crate::error::{Error, Reason};
 use crate::proto::Tool;
 
@@ -42,17 +44,38 @@ impl ToolFormat {
 
     /// The tool's definition, ready for this API's list of tools.
     pub fn define(self, tool: &Tool) -> Value {
-        let (name, description, schema) = (&tool.name, &tool.description, portable_schema(tool));
+        self.write(tool, portable_schema(tool, false), false)
+    }
+
+    /// The definition in strict form, which the API makes its model keep to. A tool whose schema has no such form, since
+    /// it takes a value of any shape, is defined as [`define`](Self::define) does.
+    pub fn define_strict(self, tool: &Tool) -> Value {
+        let optional = if self == ToolFormat::Anthropic { Optional::AsItIs } else { Optional::Nullable };
+        match strict::schema(&portable_schema(tool, true), optional) {
+            Some(schema) => self.write(tool, schema, true),
+            None => self.define(tool),
+        }
+    }
+
+    fn write(self, tool: &Tool, schema: Value, is_strict: bool) -> Value {
+        let (name, description) = (&tool.name, &tool.description);
         let short = || description.chars().take(OPENAI_DESCRIPTION).collect::<String>();
+        let marked = |mut definition: Value| {
+            if is_strict {
+                definition["strict"] = true.into();
+            }
+            definition
+        };
         match self {
             ToolFormat::OpenAi => {
-                json!({"type": "function", "function": {"name": name, "description": short(), "parameters": schema}})
+                let function = json!({"name": name, "description": short(), "parameters": schema});
+                json!({"type": "function", "function": marked(function)})
             }
-            // This API is strict unless told otherwise, and a strict schema can have no optional or free arguments.
+            // This API is strict unless told otherwise.
             ToolFormat::OpenAiResponses => {
-                json!({"type": "function", "name": name, "description": short(), "parameters": schema, "strict": false})
+                json!({"type": "function", "name": name, "description": short(), "parameters": schema, "strict": is_strict})
             }
-            ToolFormat::Anthropic => json!({"name": name, "description": description, "input_schema": schema}),
+            ToolFormat::Anthropic => marked(json!({"name": name, "description": description, "input_schema": schema})),
             ToolFormat::Mcp => json!({"name": name, "description": description, "inputSchema": schema}),
         }
     }
@@ -71,11 +94,15 @@ impl FromStr for ToolFormat {
 }
 
 /// MCP gets the loosened schema too, since its clients hand it to these same APIs.
-fn portable_schema(tool: &Tool) -> Value {
+fn portable_schema(tool: &Tool, will_close: bool) -> Value {
     let mut schema: Map<String, Value> = serde_json::from_str(&tool.input_schema).unwrap_or_default();
     let original = Value::Object(schema.clone());
-    let mut properties = Map::new();
-    gather_properties(&original, &original, 0, &mut properties);
+    let mut properties = gather_properties(&original);
+    let is_closed = original["additionalProperties"] == false;
+    // Closed as it is, a tool that takes anything would take nothing.
+    if will_close && !is_closed && properties.is_empty() && !tool.agent.is_empty() {
+        properties = gather_properties(&serde_json::from_str(CONVERSATION_SCHEMA).unwrap_or_default());
+    }
     let refused = ["$ref", "allOf", "anyOf", "oneOf", "not", "enum"];
     let rules: Map<_, _> = refused.into_iter().filter_map(|keyword| schema.remove_entry(keyword)).collect();
     if !rules.is_empty() {
@@ -84,11 +111,12 @@ fn portable_schema(tool: &Tool) -> Value {
         schema.insert("description".into(), description.trim_start().into());
     }
     // A model that keeps to a closed schema could otherwise never answer the agent's question.
-    if !tool.agent.is_empty() && original["additionalProperties"] == false {
-        let keys = AnswerKeys::beside(|name| original["properties"].get(name).is_some());
-        for key in [keys.task_id, keys.context_id, keys.answer, keys.decision] {
+    if !tool.agent.is_empty() && (is_closed || will_close) {
+        let is_batons = tool.input_schema == CONVERSATION_SCHEMA;
+        let keys = AnswerKeys::beside(|name| !is_batons && original["properties"].get(name).is_some());
+        for key in [keys.task_id, keys.context_id, keys.answer] {
             let description = "Only to answer a question that this tool returned, as its result says.";
-            properties.insert(key.into(), json!({"type": "string", "description": description}));
+            properties.entry(key).or_insert(json!({"type": "string", "description": description}));
         }
     }
     schema.insert("type".into(), "object".into());
@@ -98,30 +126,27 @@ fn portable_schema(tool: &Tool) -> Value {
     schema
 }
 
-/// Collects the properties of `schema` and of its branches. One that branches describe differently may be any of them.
-fn gather_properties(schema: &Value, root: &Value, depth: usize, properties: &mut Map<String, Value>) {
-    for (name, property) in schema["properties"].as_object().into_iter().flatten() {
+/// Collects the properties of a schema and of its branches. One that branches describe differently may be any of them.
+fn gather_properties(root: &Value) -> Map<String, Value> {
+    let mut properties = Map::new();
+    let branches = strict::with_branches(root, root).into_iter();
+    for (name, property) in branches.filter_map(|branch| branch["properties"].as_object()).flatten() {
         match properties.get_mut(name) {
             Some(known) if known == property || root["properties"].get(name).is_some() => {}
             Some(known) => *known = json!({"anyOf": [known, property]}),
             None => drop(properties.insert(name.clone(), property.clone())),
         }
     }
-    let referred = schema["$ref"].as_str().and_then(|reference| root.pointer(reference.strip_prefix('#')?));
-    let branches = ["allOf", "anyOf", "oneOf"].into_iter().filter_map(|keyword| schema[keyword].as_array()).flatten();
-    // References may form a cycle.
-    for branch in branches.chain(referred).filter(|_| depth < 4) {
-        gather_properties(branch, root, depth + 1, properties);
-    }
+    properties
 }
 
 /// OpenAI refuses an array that does not say what it holds.
 fn give_arrays_items(schema: &mut Value) {
+    let is_array = strict::has_type(schema, "array");
     let Some(keywords) = schema.as_object_mut() else {
         return schema.as_array_mut().into_iter().flatten().for_each(give_arrays_items);
     };
-    let is_array = |kind: &Value| kind == "array" || kind.as_array().is_some_and(|all| all.contains(&"array".into()));
-    if keywords.get("type").is_some_and(is_array) {
+    if is_array {
         keywords.entry("items").or_insert(json!({}));
     }
     for (keyword, inner) in keywords {
@@ -140,7 +165,7 @@ mod tests {
     use super::*;
 
     fn portable(schema: Value) -> Value {
-        portable_schema(&Tool { input_schema: schema.to_string(), agent: "a".into(), ..Tool::default() })
+        portable_schema(&Tool { input_schema: schema.to_string(), agent: "a".into(), ..Tool::default() }, false)
     }
 
     #[test]
@@ -164,7 +189,7 @@ mod tests {
     fn a_closed_schema_has_room_for_an_answer() {
         let schema = portable(json!({"properties": {"answer": {}}, "additionalProperties": false}));
         let names: Vec<_> = schema["properties"].as_object().unwrap().keys().collect();
-        assert_eq!(names, ["answer", "baton_answer", "context_id", "decision", "task_id"]);
+        assert_eq!(names, ["answer", "baton_answer", "context_id", "task_id"]);
     }
 
     #[test]

@@ -5,8 +5,9 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::arguments::{Arguments, DECISIONS, check, decision_in};
-use super::result::{Report, filled, how_to_answer, is_failure, to_json};
+use super::approvals;
+use super::arguments::{Arguments, check};
+use super::result::{ANSWER, Report, filled, how_to_answer, is_failure, to_json};
 use crate::config::{CANCEL_TOOL, CHECK_TOOL, Config, START_TOOL, Schema};
 use crate::engine::{Caller, Engine, Origin};
 use crate::error::{Error, Reason, Result};
@@ -40,7 +41,7 @@ fn schema(name: &str, config: &Config, caller: &Caller) -> Value {
                 "message": text("What the agent should do, or the answer to its question."),
                 "task_id": text("Only to answer a question: the task_id that came with it."),
                 "context_id": text("Only to answer a question or go on with a conversation: its context_id."),
-                "decision": {"type": "string", "enum": DECISIONS, "description": "Only to answer a request for approval."},
+
             });
             (properties, &["agent", "message"][..])
         }
@@ -59,24 +60,29 @@ pub(super) async fn call(engine: &Engine, origin: Origin, call: CallToolRequest)
     let mut arguments = Arguments::parse(&call.name, &call.arguments, config.limits.json_depth)?.value;
     // Models write null for an optional argument that they have no use for.
     if let Some(members) = arguments.as_object_mut() {
-        members.retain(|key, value| !value.is_null() && (key != "decision" || value != ""));
-        if call.name == START_TOOL && (members.contains_key("decision") || call.decision.is_some()) {
+        members.retain(|_, value| !value.is_null());
+        if call.name == START_TOOL && call.decision.is_some() {
             members.entry("message").or_insert("".into());
         }
+    }
+    let text = |key: &str| arguments[key].as_str().filter(|text| !text.is_empty()).map(str::to_owned);
+    if call.name == START_TOOL && call.decision.is_none() && call.task_id.is_empty() {
+        let [agent, task_id] = ["agent", "task_id"].map(|key| text(key).unwrap_or_default());
+        let context_id = text("context_id").unwrap_or_else(|| call.context_id.clone());
+        approvals::keep_from_model(engine, &caller, &agent, &task_id, &context_id).await?;
     }
     let schema = Schema::try_from(schema(&call.name, &config, &caller));
     let schema = schema.map_err(|_| Error::new(Reason::PermissionDenied, "there is no agent that you may use"))?;
     check(&call.name, &schema, &arguments)?;
-    let text = |key: &str| arguments[key].as_str().filter(|text| !text.is_empty()).map(str::to_owned);
     let id = text("delegation_id").unwrap_or_default();
     let Shared { message: delegation, large } = match call.name.as_str() {
         START_TOOL => {
             let request = DelegateRequest {
                 agent: text("agent").unwrap_or_default(),
                 text: text("message").unwrap_or_default(),
-                task_id: text("task_id").unwrap_or(call.task_id),
+                task_id: Some(call.task_id).filter(|id| !id.is_empty()).or_else(|| text("task_id")).unwrap_or_default(),
                 context_id: text("context_id").unwrap_or(call.context_id),
-                decision: call.decision.or_else(|| decision_in(&arguments["decision"])),
+                decision: call.decision,
                 metadata: call.metadata,
                 timeout: call.timeout,
                 request_id: call.request_id,
@@ -121,8 +127,8 @@ fn report(delegation: &Delegation) -> String {
         report.next = format!("It is still running. For the result, call {CHECK_TOOL} with {arguments}");
     } else if let Some(outcome) = delegation.outcome.as_ref().filter(|outcome| outcome.state().is_question()) {
         let Delegation { agent, task_id, context_id, .. } = delegation;
-        let ids = json!({"agent": agent, "task_id": task_id, "context_id": context_id});
-        report.next = how_to_answer(outcome, START_TOOL, ids, ["message", "decision"]);
+        let arguments = json!({"agent": agent, "task_id": task_id, "context_id": context_id, "message": ANSWER});
+        report.next = how_to_answer(&delegation.id, outcome, START_TOOL, &arguments);
     }
     to_json(&report)
 }

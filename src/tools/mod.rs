@@ -1,5 +1,6 @@
 //! Agents as tools for a language model. Every door, and the library, lists and calls them through here.
 
+mod approvals;
 mod arguments;
 mod catalog;
 mod definitions;
@@ -7,11 +8,14 @@ mod library;
 mod long_work;
 mod relay;
 mod result;
+mod strict;
 mod top_level;
 
 use http::{HeaderMap, HeaderName, HeaderValue};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
 
-use self::arguments::{Arguments, Message};
+use self::arguments::{AnswerKeys, Arguments, Message};
 use self::catalog::Entry;
 pub(crate) use self::catalog::{all, list};
 pub use self::definitions::ToolFormat;
@@ -20,7 +24,7 @@ pub(crate) use self::relay::Relay;
 use self::result::Shape;
 pub(crate) use self::result::as_text;
 use crate::config::{DelegationMode, ToolConfig};
-use crate::engine::{Engine, Origin};
+use crate::engine::{Caller, Engine, Origin};
 use crate::error::{Error, Reason, Result};
 use crate::payload::Shared;
 use crate::proto::{CallToolRequest, CallToolResponse, DelegateRequest};
@@ -35,7 +39,7 @@ pub(crate) async fn call(
         let config = engine.config();
         match catalog::find(&config, &origin.caller, &request.name)? {
             Entry::LongWork => return long_work::call(engine, origin, request).await,
-            Entry::Agent(tool) => prepare(&tool, config.limits.json_depth, &mut origin, request)?,
+            Entry::Agent(tool) => prepare(engine, &tool, &mut origin, request).await?,
         }
     };
     let Shared { message: delegation, large } = engine.delegate(origin, request).await?;
@@ -48,25 +52,48 @@ pub(crate) async fn stream(engine: &Engine, mut origin: Origin, request: CallToo
         let config = engine.config();
         match catalog::find(&config, &origin.caller, &request.name)? {
             Entry::LongWork => return Ok(Relay::of(long_work::call(engine, origin, request).await?)),
-            Entry::Agent(tool) => (tool.mode, prepare(&tool, config.limits.json_depth, &mut origin, request)?),
+            Entry::Agent(tool) => (tool.mode, prepare(engine, &tool, &mut origin, request).await?),
         }
     };
     Ok(Relay::new(engine.stream(origin, request).await?, mode, shape))
 }
 
+/// Whether a call gives an agent's own tool a `message` and no `context_id`. Its result is then the plain answer, which
+/// programs rely on, so a door that has room beside the result names the context there.
+pub(crate) fn leaves_context_unsaid(engine: &Engine, caller: &Caller, request: &CallToolRequest) -> bool {
+    #[derive(Deserialize)]
+    struct Named {
+        message: Option<IgnoredAny>,
+        context_id: Option<IgnoredAny>,
+    }
+    matches!(serde_json::from_str(&request.arguments), Ok(Named { message: Some(_), context_id: None }))
+        && matches!(catalog::find(&engine.config(), caller, &request.name), Ok(Entry::Agent(tool)) if tool.is_agents_own)
+}
+
 /// Turns a tool's call into a delegation.
-fn prepare(
+async fn prepare(
+    engine: &Engine,
     tool: &ToolConfig,
-    json_depth: usize,
     origin: &mut Origin,
     call: CallToolRequest,
 ) -> Result<(Shape, DelegateRequest)> {
-    let message = match call.decision {
-        None => Arguments::parse(&call.name, &call.arguments, json_depth)?.into_message(tool, &call.task_id)?,
-        decision if matches!(call.arguments.trim(), "" | "null" | "{}") => Message { decision, ..Message::default() },
+    let (message, converses) = match &call.decision {
+        None => {
+            let arguments = Arguments::parse(&call.name, &call.arguments, engine.config().limits.json_depth)?;
+            let (task_id, context_id) = arguments.ids(AnswerKeys::beside(|name| tool.declares(name)));
+            // The request's own `task_id` is a program's, which answers for what it passes on.
+            if call.task_id.is_empty() || !task_id.is_empty() {
+                let context_id = if context_id.is_empty() { &call.context_id } else { &context_id };
+                approvals::keep_from_model(engine, &origin.caller, &tool.agent, &task_id, context_id).await?;
+            }
+            let converses = arguments.converse();
+            (arguments.into_message(tool, &call.task_id)?, converses)
+        }
+        Some(_) if matches!(call.arguments.trim(), "" | "null" | "{}") => (Message::default(), false),
         Some(_) => return Err(Error::new(Reason::InvalidRequest, "`decision` cannot come with `arguments`")),
     };
-    let (task_id, context_id) = message.answers.unwrap_or((call.task_id, call.context_id));
+    let or = |given: String, own| if given.is_empty() { own } else { given };
+    let (task_id, context_id) = (or(message.task_id, call.task_id), or(message.context_id, call.context_id));
     origin.options.emit_handoff = tool.emit_handoff;
     origin.options.stream = tool.mode == DelegationMode::Streaming;
     // Those that a library's adapter has set come last.
@@ -76,7 +103,7 @@ fn prepare(
         agent: tool.agent.clone(),
         text: message.text,
         parts: message.parts,
-        decision: message.decision,
+        decision: call.decision,
         task_id,
         context_id,
         metadata: call.metadata,
@@ -85,7 +112,7 @@ fn prepare(
         parent: call.parent,
         ..DelegateRequest::default()
     };
-    Ok((Shape::of(call.name, tool), request))
+    Ok((Shape::of(call.name, tool, converses), request))
 }
 
 fn headers(tool: &ToolConfig) -> Result<HeaderMap> {

@@ -6,6 +6,7 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
+use super::approvals;
 use super::arguments::AnswerKeys;
 use crate::config::{ResultFormat, ToolConfig};
 use crate::payload::{LargeFields, Shared};
@@ -22,11 +23,14 @@ pub(super) struct Shape {
     tool_name: String,
     format: ResultFormat,
     keys: AnswerKeys,
+    /// Completed work comes as an object with its `context_id`.
+    converses: bool,
 }
 
 impl Shape {
-    pub(super) fn of(tool_name: String, tool: &ToolConfig) -> Shape {
-        Shape { tool_name, format: tool.result, keys: AnswerKeys::beside(|name| tool.declares(name)) }
+    pub(super) fn of(tool_name: String, tool: &ToolConfig, converses: bool) -> Shape {
+        let keys = AnswerKeys::beside(|name| tool.declares(name));
+        Shape { tool_name, format: tool.result, keys, converses: converses && tool.is_agents_own }
     }
 
     pub(super) fn respond(&self, delegation_id: String, outcome: Shared<Outcome>) -> Shared<CallToolResponse> {
@@ -39,21 +43,23 @@ impl Shape {
                 outcome.text = text;
             }
         }
-        let (result, is_error) = (filled(self.result(&outcome), &large), is_failure(outcome.state()));
+        let (result, is_error) = (filled(self.result(&delegation_id, &outcome), &large), is_failure(outcome.state()));
         Shared { message: CallToolResponse { result, is_error, delegation_id, outcome: Some(outcome) }, large }
     }
 
-    fn result(&self, outcome: &Outcome) -> String {
+    fn result(&self, delegation_id: &str, outcome: &Outcome) -> String {
         let mut report = Report::of(outcome);
         if outcome.state().is_question() {
-            let AnswerKeys { task_id, context_id, answer, decision } = self.keys;
-            let ids = json!({task_id: outcome.task_id, context_id: outcome.context_id});
-            report.next = how_to_answer(outcome, &format!("{} again", self.tool_name), ids, [answer, decision]);
+            let AnswerKeys { task_id, context_id, answer } = self.keys;
+            let arguments = json!({task_id: outcome.task_id, context_id: outcome.context_id, answer: ANSWER});
+            report.next = how_to_answer(delegation_id, outcome, &format!("{} again", self.tool_name), &arguments);
         }
         let Report { text, data, files, warning, .. } = &report;
         let nothing_else = files.is_empty() && warning.is_empty();
         match self.format {
             _ if outcome.state() != State::Completed => to_json(&report),
+            // A model that saw the task's id would pass it back, and a task that has ended takes no message.
+            _ if self.converses => to_json(&Report { task_id: "", ..report }),
             ResultFormat::Text => to_json(text),
             ResultFormat::Auto if nothing_else && data.is_empty() => to_json(text),
             ResultFormat::Auto if nothing_else && text.is_empty() => one_or_list(data),
@@ -66,19 +72,15 @@ impl Shape {
     }
 }
 
-/// Tells a model which call answers a question: one with `arguments`, and an answer or a decision under these keys.
-pub(super) fn how_to_answer(
-    outcome: &Outcome,
-    call: &str,
-    mut arguments: Value,
-    [answer, decision]: [&str; 2],
-) -> String {
-    if outcome.input_request.as_ref().is_none_or(|request| request.approvals.is_empty()) {
-        arguments[answer] = "your answer".into();
-        return format!("To answer, call {call} with {arguments}");
+/// Stands for a model's answer in the arguments that it is shown.
+pub(super) const ANSWER: &str = "your answer";
+
+/// Tells a model which call answers a question, or that none does.
+pub(super) fn how_to_answer(delegation_id: &str, outcome: &Outcome, call: &str, arguments: &Value) -> String {
+    match outcome.is_approval() {
+        true => approvals::for_a_person(delegation_id),
+        false => format!("To answer, call {call} with {arguments}"),
     }
-    arguments[decision] = "approve or deny".into();
-    format!("Ask the user whether to approve. Then call {call} with {arguments}, and any reason as {answer:?}")
 }
 
 /// JSON that was written from an outcome with stand-ins for `large`, with those in their place.
@@ -178,7 +180,7 @@ mod tests {
     }
 
     fn result(result: ResultFormat, outcome: &Outcome) -> String {
-        Shape::of("plan".into(), &ToolConfig { result, ..ToolConfig::default() }).result(outcome)
+        Shape::of("plan".into(), &ToolConfig { result, ..ToolConfig::default() }, false).result("d", outcome)
     }
 
     #[test]

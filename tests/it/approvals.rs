@@ -14,7 +14,7 @@ use crate::support::*;
 const QUESTION: &str = "They restart.\nApprove delete_pod with {\"pod\":\"web-1\"}?\nApprove drain?";
 
 /// Asks for two approvals, and then says what it was told.
-fn gated() -> Internal {
+pub(crate) fn gated() -> Internal {
     Internal::start(async |run: Run| match &run.request.decision {
         Some(Decision { approve, reason, .. }) => run.text(format!("{approve} {reason}").trim()),
         None => {
@@ -65,7 +65,7 @@ async fn an_approval_and_its_decision_cross_another_gateway() {
 }
 
 #[tokio::test]
-async fn http_and_tools_and_mcp_carry_a_decision() {
+async fn a_program_decides_over_http_and_through_tools() {
     let agent = gated();
     let gateway = Gateway::before(&agent.url()).await;
     let (_, first) = fetch(gateway.post("/v1/agents/agent:delegate", json!({"text": "go"}))).await;
@@ -75,20 +75,46 @@ async fn http_and_tools_and_mcp_carry_a_decision() {
 
     let told = gateway.call_tool(tool_call("agent", json!({"request": "go"}))).await.unwrap();
     let next = serde_json::from_str::<Value>(&told.result).unwrap()["next"].to_string();
-    assert!(next.contains("Ask the user") && next.contains("approve or deny"), "{next}");
+    assert!(
+        next.contains(&format!("baton answer {} --approve", told.delegation_id)) && !next.contains("task_id"),
+        "{next}"
+    );
     let (task_id, decision) = (told.outcome.unwrap().task_id, Some(Decision::default()));
     let by_program = CallToolRequest { task_id, decision, ..tool_call("agent", json!({})) };
     assert_eq!(gateway.call_tool(by_program).await.unwrap().result, r#""false""#);
 
-    let Outcome { task_id, context_id, .. } = asked(&gateway).await;
-    let arguments = json!({"task_id": task_id, "context_id": context_id, "decision": "deny", "answer": "No."});
-    let calls = json!([{"name": "agent", "arguments": arguments}]);
-    let over_mcp = json_lines(mcp_client("auto", calls).arg(gateway.url("/mcp"))).await;
-    assert!(over_mcp[1].to_string().contains("false No."), "{}", over_mcp[1]);
-
-    let arguments = json!({"agent": "agent", "task_id": asked(&gateway).await.task_id, "decision": "approve"});
-    let started = gateway.call_tool(tool_call("start_delegation", arguments)).await.unwrap();
+    let DelegateRequest { task_id, decision, .. } = deciding(&asked(&gateway).await, true, "");
+    let start = CallToolRequest { task_id, decision, ..tool_call("start_delegation", json!({"agent": "agent"})) };
+    let started = gateway.call_tool(start).await.unwrap();
     assert_eq!(gateway.watch(&started.delegation_id, 0).await.finish().await.checked().text, "true");
+}
+
+#[tokio::test]
+async fn a_model_is_offered_no_way_to_approve_and_finds_none() {
+    let agent = gated();
+    let gateway = Gateway::before(&agent.url()).await;
+    let asked = asked(&gateway).await;
+    let (task, context) = (&asked.task_id, &asked.context_id);
+    let attempts = [
+        ("agent", json!({"task_id": task, "context_id": context, "decision": "approve"})),
+        ("agent", json!({"task_id": task, "context_id": context, "answer": "yes"})),
+        ("agent", json!({"task_id": task, "answer": "yes"})),
+        ("agent", json!({"context_id": context, "message": "yes"})),
+        ("start_delegation", json!({"agent": "agent", "task_id": task, "decision": "approve"})),
+        ("start_delegation", json!({"agent": "agent", "task_id": task, "message": "yes"})),
+        ("start_delegation", json!({"agent": "agent", "context_id": context, "message": "yes"})),
+    ];
+    let calls = attempts.iter().map(|(name, arguments)| json!({"name": name, "arguments": arguments})).collect();
+    let over_mcp = json_lines(mcp_client("auto", calls).arg(gateway.url("/mcp"))).await;
+    assert!(!over_mcp[0].to_string().contains("decision"), "{}", over_mcp[0]);
+    for (index, (name, arguments)) in attempts.into_iter().enumerate() {
+        let result = &over_mcp[index + 1]["result"];
+        assert!(result["isError"] == true && result.to_string().contains("A person must decide"), "{result}");
+        let refusal = gateway.call_tool(tool_call(name, arguments)).await.unwrap_err();
+        assert!(refusal.message().contains("baton answer"), "{refusal}");
+    }
+    assert_eq!(agent.runs().len(), 1);
+    assert_eq!(gateway.stream(deciding(&asked, true, "")).await.checked().text, "true");
 }
 
 #[tokio::test]

@@ -24,7 +24,7 @@ fn delegate(url: &str, args: &[&str]) -> Command {
     command
 }
 
-fn through(gateway: &Gateway, args: &[&str]) -> Command {
+pub(crate) fn through(gateway: &Gateway, args: &[&str]) -> Command {
     let mut command = baton();
     command.args(args).env("BATON_GATEWAY", gateway.grpc.to_string());
     command
@@ -59,7 +59,7 @@ fn lines(printed: &str) -> Vec<Value> {
 }
 
 #[track_caller]
-fn assert_ends(finished: &Finished, code: i32, says: &str) {
+pub(crate) fn assert_ends(finished: &Finished, code: i32, says: &str) {
     assert!(finished.status.code() == Some(code) && finished.stderr.contains(says), "{finished:?}");
 }
 
@@ -276,7 +276,9 @@ async fn a_missing_gateway_comes_with_a_hint() {
     assert_ends(&finished, 4, "baton serve");
 
     let gateway = Gateway::start("agents: {}").await;
-    assert_ends(&run(baton().args(["list", "--gateway", &gateway.url("")])).await, 4, "gRPC address");
+    let finished = run(baton().args(["list", "--gateway", &gateway.url("")])).await;
+    assert_ends(&finished, 4, "gRPC address");
+    assert_ends(&finished, 4, &format!("HTTP port; it serves gRPC on port {}", gateway.grpc.port()));
 }
 
 /// Lists one agent, named after the token that it was shown.
@@ -429,4 +431,17 @@ async fn the_demo_nests_lanes_asks_a_question_and_leaves_nothing_behind() {
     demo.signal("INT");
     demo.finish().await.success();
     assert_eq!(fs::read_dir(&home).unwrap().count(), 0);
+}
+
+#[tokio::test]
+async fn bash_completes_commands_and_flags() {
+    let script = run(baton().args(["completion", "bash"])).await.success();
+    for (words, completed) in [("baton que", "questions\n"), ("baton answer --app", "--approve\n")] {
+        let last = words.split(' ').count() - 1;
+        let complete = format!(
+            "{script}\nCOMP_WORDS=({words}); COMP_CWORD={last}; \
+             _baton baton ${{COMP_WORDS[-1]}} ${{COMP_WORDS[-2]}}; echo ${{COMPREPLY[@]}}"
+        );
+        assert_eq!(run(command("bash").args(["-c", &complete])).await.success(), completed);
+    }
 }

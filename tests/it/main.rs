@@ -7,6 +7,7 @@ mod approvals;
 mod bad_input;
 mod bindings;
 mod cases;
+mod chat;
 mod cli;
 mod compression;
 mod config;

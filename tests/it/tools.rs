@@ -45,7 +45,9 @@ async fn every_agent_is_a_tool_even_one_that_is_down() {
     let names: Vec<_> = tools.iter().map(|tool| tool.name.as_str()).collect();
     assert_eq!(names, ["cancel_delegation", "check_delegation", "down", "start_delegation", "up_v2"]);
     assert_eq!(tools[2].description, "Delegate work to a remote sub-agent");
-    assert_eq!(tools[2].input_schema, r#"{"type":"object","additionalProperties":true}"#);
+    let schema: Value = serde_json::from_str(&tools[2].input_schema).unwrap();
+    assert_eq!(Vec::from_iter(schema["properties"].as_object().unwrap().keys()), ["context_id", "message"]);
+    assert_eq!((&schema["additionalProperties"], schema.get("required")), (&json!(true), None));
     assert_eq!((tools[4].description.as_str(), tools[4].agent.as_str()), ("Follows a script.", "up.v2"));
 
     let (mut request, mut paged) = (ListToolsRequest { page_size: 2, page_token: String::new() }, Vec::new());
@@ -215,7 +217,8 @@ async fn baggage_makes_a_call_a_lane_of_its_parent_on_every_door() {
 #[tokio::test]
 async fn definitions_are_the_same_from_the_api_and_the_command_line() {
     let agent = answering("hi").await;
-    let gateway = Gateway::before(&agent.url()).await;
+    let gateway = Gateway::start(&config(&agent.url(), "  agent: { agent: agent }")).await;
+    assert_eq!(listed(&gateway).await[0].input_schema, r#"{"type":"object","additionalProperties":true}"#);
     let (name, description) = ("agent", "Follows a script.");
     let schema = json!({"type": "object", "properties": {}, "additionalProperties": true});
     for (format, expected) in [
@@ -234,6 +237,14 @@ async fn definitions_are_the_same_from_the_api_and_the_command_line() {
         assert_eq!(served["tools"][0], expected);
         let printed = json_lines(baton().args(["tools", "--format", format, "--gateway", &gateway.grpc_url()])).await;
         assert_eq!(printed, [served["tools"].clone()]);
+
+        let (_, strict) = fetch(gateway.get(&format!("/v1/tools?format={format}&strict=true"))).await;
+        let written = strict["tools"][0].to_string();
+        assert!(written.contains(r#""additionalProperties":false"#) && written.contains(r#""message""#), "{written}");
+        assert_eq!(written.contains(r#""strict":true"#), format != "mcp");
+        let printed =
+            json_lines(baton().args(["tools", "--strict", "--format", format, "-g", &gateway.grpc_url()])).await;
+        assert_eq!(printed, [strict["tools"].clone()]);
     }
 }
 
@@ -268,4 +279,43 @@ async fn a_tool_that_cannot_work_is_refused_with_its_line() {
     );
     let clash = format!("agents:\n  a.b: {{ url: '{url}' }}\n  a_b: {{ url: '{url}' }}");
     assert!(run(&mut Gateway::launch(&clash).command()).await.stderr.contains("`a_b`, which is taken"));
+}
+
+#[tokio::test]
+async fn an_agents_own_tool_gives_a_context_and_goes_on_in_it() {
+    let agent = answering("hi").await;
+    let gateway = Gateway::before(&agent.url()).await;
+    let call = async |arguments| result(&gateway.call_tool(tool_call("agent", arguments)).await.unwrap());
+    assert_eq!(call(json!({"message": "zero"})).await, "hi");
+    let first = call(json!({"message": "one", "context_id": ""})).await;
+    assert_eq!(first, json!({"state": "completed", "text": "hi", "context_id": CONTEXT_ID}));
+    assert_eq!(call(json!({"query": "two", "context_id": CONTEXT_ID})).await, first);
+    let [_, one, two] = agent.received(Call::Stream).try_into().unwrap();
+    assert_eq!((one.text(), one.message().get("contextId")), ("one", None));
+    assert_eq!((&two.message()["parts"], &two.message()["contextId"]), (&json!([{"text": "two"}]), &json!(CONTEXT_ID)));
+}
+
+#[tokio::test]
+async fn the_openai_agents_sdk_converses_and_answers_through_strict_definitions_and_mcp() {
+    let url = Peer::shared(Sdk::Python1).await.url();
+    let agents = format!("agents: {{ own: {{ url: '{url}' }}, agent: {{ url: '{url}' }} }}");
+    let gateway =
+        Gateway::start(&format!("{agents}\ntools: {{ plan: {{ agent: agent, input_schema: {TRIP} }} }}")).await;
+    let calls = json!([
+        ["own", {"message": "hi"}],
+        ["own", {"message": "ask", "context_id": "$context_id"}],
+        ["own", {"answer": "EU", "task_id": "$task_id", "context_id": "$context_id"}],
+        ["plan", {"city": "Oslo"}],
+        ["start_delegation", {"agent": "agent", "message": "hi"}],
+    ]);
+    for way in ["strict", "mcp"] {
+        let mut sdk = python(Python::OpenAiAgents, "tests/interop/openai_agents_tools.py");
+        let read = json_lines(sdk.args([way, &gateway.url(""), &calls.to_string()])).await;
+        let [first, asked, answered, planned, started] = [0, 1, 2, 3, 4].map(|index| read[index].as_str().unwrap());
+        let asked: Value = serde_json::from_str(asked).unwrap();
+        assert!(first.contains("echo: hi") && first.contains(asked["context_id"].as_str().unwrap()), "{way}: {read:?}");
+        assert_eq!(asked["question"], "Which region?");
+        assert!(answered.contains("echo: EU") && planned.contains("echo: Oslo"), "{way}: {read:?}");
+        assert!(started.contains("delegation_id"), "{way}: {read:?}");
+    }
 }

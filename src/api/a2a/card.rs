@@ -4,9 +4,8 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use axum::response::{IntoResponse, Response};
 use http::StatusCode;
-use http::header::{CACHE_CONTROL, CONTENT_TYPE, ETAG, HOST, IF_NONE_MATCH, VARY};
+use http::header::{CACHE_CONTROL, CONTENT_TYPE, ETAG, IF_NONE_MATCH, VARY};
 use http::request::Parts;
-use http::uri::Authority;
 use serde_json::{Map, Value, json};
 
 use super::Door;
@@ -15,6 +14,7 @@ use super::http::{is_from_go, version_in};
 use crate::agents::a2a::extension;
 use crate::agents::a2a::wire::Dialect;
 use crate::api::access::API_KEY_HEADER;
+use crate::api::public_url;
 use crate::config::{CallerConfig, Config, ExposeConfig};
 use crate::engine::Caller;
 use crate::error::{Error, Reason};
@@ -90,13 +90,9 @@ pub(super) async fn serve(door: &Door, name: Option<&str>, request: &Parts) -> R
 
 /// The configured public addresses, or else those of the host that the client asked.
 fn addresses(door: &Door, config: &Config, name: Option<&str>, request: &Parts) -> Addresses {
-    let host = request.headers.get(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
-    let host = host.or_else(|| request.uri.authority().cloned()).unwrap_or(Authority::from_static("localhost"));
-    let scheme = request.extensions.get().map_or("http", http::uri::Scheme::as_str);
-    let (base, grpc) = match &config.listen.public_url {
-        Some(url) => (format!("{}{}", url.origin().ascii_serialization(), url.path().trim_end_matches('/')), None),
-        None => (format!("{scheme}://{host}"), door.grpc_port.get().map(|port| format!("{}:{port}", host.host()))),
-    };
+    let (base, host) = (public_url::base(config, request), public_url::host(request));
+    let port = door.grpc_port.get().filter(|_| config.listen.public_url.is_none());
+    let grpc = port.map(|port| format!("{}:{port}", host.host()));
     Addresses {
         http: name.map_or(base.clone(), |name| format!("{base}/a2a/{name}")),
         grpc: config.listen.public_grpc.clone().or(grpc),

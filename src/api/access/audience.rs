@@ -4,6 +4,7 @@ use http::Method;
 use http::request::Parts;
 
 use crate::api::a2a::{CARD_PATHS, UNNAMED_CARD_PATH};
+use crate::api::mcp::METADATA_PATHS;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Audience {
@@ -18,7 +19,10 @@ pub(super) fn of(request: &Parts) -> Audience {
     let is_public = match request.method {
         Method::GET | Method::HEAD if path == "/metrics" => return Audience::Operators,
         Method::GET | Method::HEAD => {
-            matches!(path, "/healthz" | "/readyz" | "/") || path.starts_with("/console/") || is_card(path)
+            matches!(path, "/healthz" | "/readyz" | "/")
+                || path.starts_with("/console/")
+                || is_card(path)
+                || METADATA_PATHS.contains(&path)
         }
         // An agent's callback brings the token of its own task.
         Method::POST => path.starts_with("/v1/push/") || path.starts_with("/grpc.health.v1.Health/"),

@@ -13,7 +13,6 @@ use arc_swap::ArcSwap;
 use axum::Router;
 use axum::body::Body;
 use axum::response::Response;
-use http::header::CONTENT_TYPE;
 use http::request::Parts;
 use http::{HeaderMap, Request};
 use tonic::Status;
@@ -135,7 +134,9 @@ impl Guard {
         let mut response = if let Some(preflight) = origin.as_ref().and_then(|_| web::preflight(&head)) {
             preflight
         } else if let Err(error) = policy.authenticate(&mut head, peer, entrance).await {
-            self.refuse(error, &head.headers, peer)
+            let mut refusal = self.refuse(error, &head.headers, peer);
+            super::mcp::point_to_sign_in(&self.engine.config(), &head, &mut refusal);
+            refusal
         } else {
             let Ok(response) = routes.clone().call(Request::from_parts(head, body)).await;
             response
@@ -147,8 +148,7 @@ impl Guard {
     fn refuse(&self, error: Error, headers: &HeaderMap, peer: &Peer) -> Response {
         self.engine.telemetry().refused("", error.reason());
         tracing::debug!(peer = %peer.address, reason = error.reason().name(), %error, "request refused");
-        let is_grpc = headers.get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"));
-        if is_grpc { Status::from(error).into_http() } else { error_response(&error) }
+        if super::is_grpc(headers) { Status::from(error).into_http() } else { error_response(&error) }
     }
 }
 

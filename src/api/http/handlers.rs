@@ -100,14 +100,17 @@ pub(super) async fn list_tools(call: Call) -> Reply {
     #[serde(deny_unknown_fields)]
     struct Definitions {
         format: String,
+        #[serde(default)]
+        strict: bool,
     }
     if call.query::<Loose>()?.format.is_none() {
         let request = call.query()?;
         return json(&tools::list(&call.engine, &call.caller, request).await?);
     }
-    let format: ToolFormat = call.query::<Definitions>()?.format.parse()?;
+    let Definitions { format, strict } = call.query()?;
+    let (format, define) = (format.parse()?, if strict { ToolFormat::define_strict } else { ToolFormat::define });
     let tools = tools::all(&call.engine, &call.caller).await;
-    json(&json!({"tools": tools.iter().map(|tool| format.define(tool)).collect::<Vec<_>>()}))
+    json(&json!({"tools": tools.iter().map(|tool| define(format, tool)).collect::<Vec<_>>()}))
 }
 
 pub(super) async fn call_tool(mut call: Call) -> Reply {

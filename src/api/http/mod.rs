@@ -39,10 +39,15 @@ pub(super) fn routes(engine: &Engine, grpc_address: SocketAddr) -> Router {
 }
 
 /// Gives the unknown routes and methods of every door in `router` the API's error shape.
-pub(super) fn refuse_the_rest(router: Router) -> Router {
-    router
-        .fallback(|request: Request| async move { no_route(&request) })
-        .method_not_allowed_fallback(|request: Request| async move { wrong_method(&request) })
+pub(super) fn refuse_the_rest(router: Router, grpc_address: SocketAddr) -> Router {
+    let refuse = move |request: Request| async move {
+        if !super::is_grpc(request.headers()) {
+            return no_route(&request);
+        }
+        let message = format!("this is the gateway's HTTP port; it serves gRPC on port {}", grpc_address.port());
+        tonic::Status::from(Error::new(Reason::UnknownRoute, message)).into_http()
+    };
+    router.fallback(refuse).method_not_allowed_fallback(|request: Request| async move { wrong_method(&request) })
 }
 
 async fn dispatch(State((engine, grpc_address)): State<(Engine, SocketAddr)>, request: Request) -> Response {

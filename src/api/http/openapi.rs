@@ -74,12 +74,14 @@ fn add_what_only_http_has(route: &Route, operation: &mut Value) {
         }
         "ListTools" => {
             let description =
-                "Return every tool as a definition for this API, not a page of `Tool`. It takes no other parameter.";
+                "Return every tool as a definition for this API, not a page of `Tool`. It takes no paging.";
             add(parameter(
                 "query",
                 "format",
                 json!({"type": "string", "enum": ToolFormat::NAMES, "description": description}),
             ));
+            let description = "With `format`: write the definitions in strict form.";
+            add(parameter("query", "strict", json!({"type": "boolean", "description": description})));
             let definitions = json!({"type": "array", "items": {"type": "object"}});
             let definitions =
                 json!({"title": "ToolDefinitions", "type": "object", "properties": {"tools": definitions}});

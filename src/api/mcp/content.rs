@@ -10,13 +10,16 @@ use super::bypass::Bypass;
 use crate::error::Error;
 use crate::payload::{Shared, Slot, values};
 use crate::proto::part::Content;
-use crate::proto::{CallToolResponse, Part};
+use crate::proto::{CallToolResponse, Part, State};
 use crate::tools;
 
-/// The result as text, and as structured content unless it is a string; then the agent's files.
-pub(super) fn of_response(response: Shared<CallToolResponse>, bypass: &Bypass) -> CallToolResult {
+/// The result as text, and as structured content unless it is a string; then the agent's files; and with
+/// `names_context`, the id with which the conversation of completed work goes on.
+pub(super) fn of_response(response: Shared<CallToolResponse>, names_context: bool, bypass: &Bypass) -> CallToolResult {
     let Shared { message: response, large } = response;
     let mut files = Vec::new();
+    let completed = response.outcome.as_ref().filter(|it| it.state() == State::Completed && !it.context_id.is_empty());
+    let context = completed.filter(|_| names_context).map(|it| json!({"context_id": it.context_id}).to_string());
     let mut artifacts = response.outcome.map(|outcome| outcome.artifacts).unwrap_or_default();
     // The result has the text and the data already.
     let said = artifacts.iter_mut().flat_map(|artifact| &mut artifact.parts);
@@ -34,7 +37,8 @@ pub(super) fn of_response(response: Shared<CallToolResponse>, bypass: &Bypass) -
     bypass.set_aside(Slot::Json(&mut json));
     let is_structured = as_written.is_some() && values::check_tree("", json.as_bytes()).is_ok();
     let text = ContentBlock::text(as_written.unwrap_or_else(|| tools::as_text(&json).into_owned()));
-    let mut result = CallToolResult::success([text].into_iter().chain(files).collect());
+    let mut result =
+        CallToolResult::success([text].into_iter().chain(files).chain(context.map(ContentBlock::text)).collect());
     result.is_error = Some(response.is_error);
     result.structured_content = match is_structured.then(|| serde_json::from_str(&json).ok()).flatten() {
         None => None,

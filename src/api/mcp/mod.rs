@@ -3,6 +3,7 @@
 mod bypass;
 mod content;
 mod progress;
+mod sign_in;
 mod streamable;
 
 use http::{HeaderName, HeaderValue};
@@ -16,6 +17,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::bypass::Bypass;
 use self::progress::Progress;
+pub(super) use self::sign_in::{METADATA_PATHS, point_to_sign_in};
 pub(super) use self::streamable::routes;
 use crate::engine::{Engine, Origin};
 use crate::error::{Error, Reason, Result};
@@ -23,6 +25,8 @@ use crate::payload::{Payload, Shared};
 use crate::proto::stream_call_tool_response::Kind;
 use crate::proto::{self, CallToolRequest};
 use crate::tools::{self, ToolFormat};
+
+const PATH: &str = "/mcp";
 
 /// Serves one client on standard input and output, until it leaves or `stop` is cancelled.
 pub(crate) async fn serve_stdio(engine: Engine, stop: CancellationToken) -> Result<()> {
@@ -72,9 +76,13 @@ impl ServerHandler for Tools {
         params: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        let calling = self.canceled.run_until_cancelled(context.ct.run_until_cancelled(self.call(params, &context)));
+        let given = || serde_json::Value::Object(params.arguments.unwrap_or_default()).to_string();
+        let arguments = self.bypass.take_arguments().unwrap_or_else(given);
+        let request = CallToolRequest { name: params.name.into(), arguments, ..CallToolRequest::default() };
+        let names_context = tools::leaves_context_unsaid(&self.engine, &self.origin.caller, &request);
+        let calling = self.canceled.run_until_cancelled(context.ct.run_until_cancelled(self.call(request, &context)));
         let result: CallToolResult = match Box::pin(calling).await.flatten() {
-            Some(Ok(response)) => content::of_response(response, &self.bypass),
+            Some(Ok(response)) => content::of_response(response, names_context, &self.bypass),
             // MCP keeps protocol errors from the model. It should see every other failure, and may mend it.
             Some(Err(error)) if error.reason() == Reason::UnknownTool => {
                 return Err(ErrorData::invalid_params(error.to_string(), None));
@@ -89,12 +97,9 @@ impl ServerHandler for Tools {
 impl Tools {
     async fn call(
         &self,
-        params: CallToolRequestParams,
+        request: CallToolRequest,
         context: &RequestContext<RoleServer>,
     ) -> Result<Shared<proto::CallToolResponse>> {
-        let given = || serde_json::Value::Object(params.arguments.unwrap_or_default()).to_string();
-        let arguments = self.bypass.take_arguments().unwrap_or_else(given);
-        let request = CallToolRequest { name: params.name.into(), arguments, ..CallToolRequest::default() };
         let mut origin = self.origin.clone();
         // `_meta` belongs to this one call, while a client's HTTP headers are often fixed for its connection.
         let meta = &context.meta;

@@ -12,7 +12,7 @@ use axum::Router;
 use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::response::{IntoResponse, Response};
-use axum::routing::post;
+use axum::routing::{get, post};
 use http::{HeaderName, HeaderValue};
 use http_body_util::{BodyExt, Full};
 use parking_lot::Mutex;
@@ -23,8 +23,8 @@ use serde::Deserialize;
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
-use super::Tools;
 use super::bypass::Bypass;
+use super::{METADATA_PATHS, PATH, Tools, sign_in};
 use crate::api::http::{error_response, read_json};
 use crate::engine::{Caller, Engine, Origin};
 use crate::payload::values;
@@ -36,7 +36,10 @@ type Key = (String, HeaderValue, RequestId);
 type Running = Arc<Mutex<HashMap<Key, CancellationToken>>>;
 
 pub(in crate::api) fn routes(engine: &Engine) -> Router {
-    Router::new().route("/mcp", post(serve)).with_state((engine.clone(), Running::default()))
+    let door = Router::new().route(PATH, post(serve).with_state((engine.clone(), Running::default())));
+    METADATA_PATHS
+        .into_iter()
+        .fold(door, |door, path| door.route(path, get(sign_in::metadata).with_state(engine.clone())))
 }
 
 /// As much of a message as is needed here. rmcp reads all of it, and answers a malformed one.

@@ -15,6 +15,8 @@ use crate::proto::{Channel, Event, Outcome, State, Text, activity, event::Kind};
 
 const SPINNER: [char; 10] = ['⠋', '⠙', '⠹', '⠸', '⠼', '⠴', '⠦', '⠧', '⠇', '⠏'];
 const SPINNER_STEP_MS: u128 = 80;
+/// The most bytes of text that are remembered, so that a question is not shown again.
+const SAID: usize = 16 << 10;
 /// The least time between two drawings.
 const REDRAW: Duration = Duration::from_millis(25);
 
@@ -26,6 +28,8 @@ pub(super) struct Live {
     done: Vec<String>,
     /// What the last final line was part of. A blank line goes between blocks.
     block: Option<Block>,
+    /// The end of the text that `prose` was given.
+    said: String,
     agent: String,
     trace_id: String,
     start: Option<SystemTime>,
@@ -53,6 +57,7 @@ impl Live {
             tree: Tree::default(),
             done: Vec::new(),
             block: None,
+            said: String::new(),
             agent: "agent".into(),
             trace_id: String::new(),
             start: None,
@@ -110,6 +115,10 @@ impl Live {
             }
         }
         self.prose.push(words, self.size.1, &mut self.done);
+        self.said += words;
+        if self.said.len() > 2 * SAID {
+            self.said.drain(..self.said.ceil_char_boundary(self.said.len() - SAID));
+        }
     }
 
     fn outcome(&mut self, outcome: &Outcome, time: SystemTime) {
@@ -193,6 +202,16 @@ impl View for Live {
         live.push(self.summary(frame));
         live.truncate(height);
         self.draw(&live)
+    }
+
+    fn pause(&mut self) -> io::Result<()> {
+        self.prose.close(&mut self.done);
+        self.block = Some(Block::Summary);
+        self.draw(&[])
+    }
+
+    fn seen(&self) -> &str {
+        if console::user_attended_stderr() { &self.said } else { "" }
     }
 
     fn finish(&mut self) -> io::Result<()> {

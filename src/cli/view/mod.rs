@@ -15,6 +15,14 @@ pub(super) trait View {
     fn event(&mut self, event: &Event) -> io::Result<()>;
     /// Called when no event is waiting, and several times a second while none comes.
     fn flush(&mut self) -> io::Result<()>;
+    /// Leaves the terminal to other output, until the next flush.
+    fn pause(&mut self) -> io::Result<()> {
+        self.flush()
+    }
+    /// The end of the main lane's text, if that is on the terminal where notes go too.
+    fn seen(&self) -> &str {
+        ""
+    }
     /// No more events will come.
     fn finish(&mut self) -> io::Result<()> {
         self.flush()

@@ -101,6 +101,7 @@ impl ToolCall {
         };
         if let Some((decision, task_id, context_id)) = self.deciding {
             (request.decision, request.task_id, request.context_id) = (Some(decision), task_id, context_id);
+            request.arguments.clear();
         }
         let Some(events) = self.events else {
             return ToolOutput::read(tools::call(engine, origin, request).await?.into_whole());

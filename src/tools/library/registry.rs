@@ -16,7 +16,7 @@ use crate::error::Result;
 use crate::proto::{State, Tool};
 use crate::telemetry;
 use crate::tools::arguments::{self, AnswerKeys, Arguments};
-use crate::tools::{catalog, long_work};
+use crate::tools::{catalog, long_work, strict};
 
 /// Holds sub-agents beside a program's own tools, and runs a model's calls of them in this process.
 ///
@@ -113,7 +113,7 @@ impl ToolRegistry {
     ///
     /// An agent's verdict, such as a question or a failure, is an output. An error means that the tool is unknown, the
     /// arguments are not valid or the handoff broke; its message is fit for the model too.
-    pub async fn call(&self, call: ToolCall) -> Result<ToolOutput> {
+    pub async fn call(&self, mut call: ToolCall) -> Result<ToolOutput> {
         let Some(spec) = self.specs.get(&call.name) else {
             if self.long_work().any(|name| name == call.name) {
                 return call.run(self.engine()?, HeaderMap::new()).await;
@@ -125,7 +125,11 @@ impl ToolRegistry {
             Work::SubAgent(sub_agent) => self.call_sub_agent(spec, sub_agent, call).await,
             Work::Local(run) => {
                 if let Some(schema) = &spec.config.input_schema {
-                    arguments::check(&spec.name, schema, &call.arguments)?;
+                    if let Err(fault) = arguments::check(&spec.name, schema, &call.arguments) {
+                        let pruned = strict::without_nulls(&call.arguments.to_string(), schema.json());
+                        call.arguments = serde_json::from_str(&pruned).map_err(|_| fault)?;
+                        arguments::check(&spec.name, schema, &call.arguments)?;
+                    }
                 }
                 Ok(match run(call.arguments).await {
                     Ok(value) => ToolOutput::of(value, false),
@@ -154,11 +158,11 @@ impl ToolRegistry {
     }
 
     fn request(&self, spec: &ToolSpec, sub_agent: &SubAgent, mut call: ToolCall) -> Result<SubAgentRequest> {
-        // An adapter sees only arguments, so it gets a decision as a model would write it.
-        if let Some((decision, task_id, context_id)) = call.deciding.take() {
+        // An adapter sees only arguments, so it is shown a decision in them.
+        if let Some((decision, task_id, context_id)) = &call.deciding {
             let keys = AnswerKeys::beside(|name| spec.config.declares(name));
             let word = if decision.approve { "approve" } else { "deny" };
-            call.arguments = json!({keys.task_id: task_id, keys.context_id: context_id, keys.decision: word, keys.answer: decision.reason});
+            call.arguments = json!({keys.task_id: task_id, keys.context_id: context_id, "decision": word, keys.answer: decision.reason});
         }
         let json = call.arguments.to_string();
         Arguments::parse(&spec.name, &json, self.config.limits.json_depth)?.into_message(&spec.config, "")?;

@@ -213,3 +213,30 @@ async fn keys_are_fetched_as_kubernetes_serves_them_follow_a_rotation_and_outlas
     assert!(with(&gateway, old.token(json!({}))).await.contains("none of the issuer's keys"));
     assert_eq!(with(&gateway, new.token(json!({}))).await, "agent");
 }
+
+#[tokio::test]
+async fn an_mcp_client_is_told_where_to_sign_in() {
+    let (agent, signer) = (answering().await, Signer::ec("one"));
+    let start = |more: &str| {
+        let launch = Gateway::launch(&config(&agent, &format!("{}\n{more}", callers("file: jwks.json"))));
+        launch.file("jwks.json", signer.jwks()).start()
+    };
+    let challenge = async |gateway: &Gateway| {
+        let refused = gateway.post("/mcp", json!({})).send().await.unwrap();
+        assert_eq!(refused.status(), 401);
+        refused.headers()["www-authenticate"].to_str().unwrap().to_owned()
+    };
+    let path = "/.well-known/oauth-protected-resource/mcp";
+    let (direct, proxied) = (start("").await, start("listen: { public_url: 'https://baton.test/' }").await);
+    for (gateway, base) in [(&direct, direct.url("")), (&proxied, "https://baton.test".into())] {
+        assert_eq!(challenge(gateway).await, format!(r#"Bearer resource_metadata="{base}{path}""#));
+        let (_, metadata) = fetch(gateway.get(path)).await;
+        assert_eq!(metadata["resource"], format!("{base}/mcp"));
+        assert_eq!(metadata["authorization_servers"], json!([ISSUER]));
+        assert_eq!(fetch(gateway.get("/.well-known/oauth-protected-resource")).await.1["resource"], base);
+    }
+
+    let keys = format!("callers: {{ alice: {{ agents: [agent], api_keys: [{ALICE}] }} }}");
+    let with_keys = Gateway::start(&config(&agent, &keys)).await;
+    assert_eq!((challenge(&with_keys).await.as_str(), status_of(with_keys.get(path)).await), ("Bearer", 404));
+}

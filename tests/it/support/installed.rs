@@ -37,6 +37,8 @@ pub(crate) enum Python {
     Tools,
     /// botocore and cryptography.
     Clouds,
+    /// The OpenAI Agents SDK.
+    OpenAiAgents,
 }
 
 /// Runs a script of the checkout: `run(python(Python::Tools, "tests/interop/x.py").arg(..)).await.success()`.
@@ -49,6 +51,7 @@ pub(crate) fn python(environment: Python, script: impl AsRef<Path>) -> Command {
         Python::Sdk1 => "py-1.0",
         Python::Tools => "py-tools",
         Python::Clouds => "py-clouds",
+        Python::OpenAiAgents => "py-openai-agents",
     };
     let mut python = command(installed(name).join("bin/python"));
     python.args(["-B", "-u"]).arg(repository(script)).env("PYTHONPATH", repository("proto"));
