@@ -10,6 +10,7 @@ use uuid::Uuid;
 use super::{Origin, Wait, request};
 use crate::agents::Agent;
 use crate::delegation::Parent;
+use crate::delegation::attribution::Attribution;
 use crate::delegation::token::{BAGGAGE, Token};
 use crate::journal::Record;
 use crate::proto::{DelegateRequest, Delegation, State};
@@ -28,6 +29,7 @@ pub(super) struct Application {
     pub(super) fingerprint: Vec<u8>,
     pub(super) conversation: String,
     pub(super) depth: u32,
+    pub(super) attribution: Attribution,
 }
 
 impl Application {
@@ -46,6 +48,9 @@ impl Application {
             detached: request.detach,
             parent_id: parent.map(|parent| parent.id.clone()).unwrap_or_default(),
             request: Some(request::without_files(request)),
+            caller: origin.caller.name.clone(),
+            user: self.attribution.user.clone(),
+            labels: self.attribution.labels.clone(),
             ..Delegation::default()
         };
         Record {
@@ -58,6 +63,7 @@ impl Application {
                 _ => Uuid::new_v4().to_string(),
             },
             depth: self.depth,
+            ancestors: parent.map(Parent::ancestors_of_child).unwrap_or_default(),
             served_task_id: origin.options.served_task_id.clone(),
             served_message: origin.options.served_message.clone().map(Box::new),
             conversation: self.conversation.clone(),

@@ -17,6 +17,7 @@ pub(crate) use self::origin::{Options, Origin};
 pub(crate) use self::quotas::{Permit, Quotas};
 use crate::agents::Agent;
 use crate::cluster::{Place, Presence};
+use crate::delegation::attribution::Attribution;
 use crate::delegation::token::Token;
 use crate::delegation::{Batches, Blueprint, Events, Keeping, Launcher, Parent, Sending, memory_for};
 use crate::error::{Error, Reason, Result};
@@ -95,6 +96,7 @@ impl Admission {
         let config = self.launcher.registry.config();
         request::gather_decision(&mut request);
         request::check(&request, &config.limits)?;
+        let attribution = Attribution::of(&origin.caller, &request)?;
         let deadline = Instant::now() + request::timeout(&request, &agent.config, &config.limits)?;
         let deadline = origin.deadline.filter(|_| !request.detach).map_or(deadline, |callers| callers.min(deadline));
         let claim = origin.claim.get_or_insert_with(|| Arc::new(self.launcher.memory.claim())).clone();
@@ -103,8 +105,18 @@ impl Admission {
         timeout_at(deadline, claim.grow(Purpose::Request, memory_for(&request))).await.map_err(no_time)??;
         let may_write = request.detach || !request.request_id.is_empty() || token.is_some();
         let (fingerprint, conversation) = (request::fingerprint(&request), String::new());
-        let application =
-            Application { origin, request, agent, trace, deadline, wait, fingerprint, conversation, depth: 0 };
+        let application = Application {
+            origin,
+            request,
+            agent,
+            trace,
+            deadline,
+            wait,
+            fingerprint,
+            conversation,
+            attribution,
+            depth: 0,
+        };
         let admitted = if may_write {
             // In a task of its own, so that a caller who leaves cannot part a record from its driver.
             let admission = self.clone();
@@ -119,9 +131,9 @@ impl Admission {
 
     async fn check(&self, mut application: Application, token: Option<Token>) -> Result<Admitted> {
         let Launcher { cluster, conversations, registry, shutdown, .. } = &*self.launcher;
-        let Application { origin, request, agent, depth: own_depth, conversation, .. } = &mut application;
+        let Application { origin, request, agent, depth: own_depth, conversation, attribution, .. } = &mut application;
         let named =
-            (!request.request_id.is_empty()).then(|| request::delegation_id(&origin.caller.name, &request.request_id));
+            (!request.request_id.is_empty()).then(|| request::delegation_id(&origin.caller, &request.request_id));
         let mut _lock = None;
         if let Some(id) = &named {
             _lock = Some(self.request_ids.lock(id).await);
@@ -149,11 +161,12 @@ impl Admission {
         };
         let depth = parent.as_ref().map_or(Ok(0), |parent| parent.depth_of_child(&registry.config().limits));
         *own_depth = depth.map_err(|error| error.of_agent(&agent.name))?;
+        attribution.inherit(parent.as_ref(), &origin.headers);
         let parent = parent.filter(|_| origin.options.join_parent);
         if shutdown.is_closed() || (shutdown.is_draining() && parent.is_none()) {
             return Err(shutting_down());
         }
-        conversations.check_ownership(&origin.caller, request).await?;
+        conversations.check_ownership(&origin.caller, &attribution.user, request).await?;
         if agent.transport.needs_conversation() {
             *conversation = conversations.key_for(&origin.caller, request).await?;
         }

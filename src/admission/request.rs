@@ -6,6 +6,7 @@ use aws_lc_rs::digest::{SHA256, digest};
 use prost::Message as _;
 
 use crate::agents::a2a::wire::nests_deeper;
+use crate::caller::Caller;
 use crate::config::{AgentConfig, Limits, Size};
 use crate::delegation::token::{self, Token};
 use crate::error::{Error, Reason, Result};
@@ -101,8 +102,9 @@ pub(super) fn timeout(request: &DelegateRequest, agent: &AgentConfig, limits: &L
 }
 
 /// Every replica derives the same id from a request id, so the journal's uniqueness of ids settles any race.
-pub(super) fn delegation_id(caller: &str, request_id: &str) -> String {
-    let hash = digest(&SHA256, format!("{}:{caller}{request_id}", caller.len()).as_bytes());
+pub(super) fn delegation_id(Caller { name, user, .. }: &Caller, request_id: &str) -> String {
+    let person = if user.is_empty() { String::new() } else { format!("user {}:{user}", user.len()) };
+    let hash = digest(&SHA256, format!("{person}{}:{name}{request_id}", name.len()).as_bytes());
     let bytes = hash.as_ref().first_chunk().copied().unwrap_or_default();
     uuid::Builder::from_random_bytes(bytes).into_uuid().to_string()
 }
@@ -183,8 +185,14 @@ mod tests {
 
     #[test]
     fn a_request_id_belongs_to_its_caller() {
-        assert_eq!(delegation_id("a", "bc"), delegation_id("a", "bc"));
-        assert_ne!(delegation_id("a", "bc"), delegation_id("ab", "c"));
+        assert_eq!(
+            delegation_id(&Caller { name: "a".into(), ..Caller::default() }, "bc"),
+            delegation_id(&Caller { name: "a".into(), ..Caller::default() }, "bc")
+        );
+        assert_ne!(
+            delegation_id(&Caller { name: "a".into(), ..Caller::default() }, "bc"),
+            delegation_id(&Caller { name: "ab".into(), ..Caller::default() }, "c")
+        );
     }
 
     #[test]

@@ -257,7 +257,8 @@ impl Cursor {
 
     async fn look_for_outcome(&mut self) {
         self.has_looked = true;
-        let found = timeout(LOOK_AHEAD / 2, self.cluster.find(&self.id)).await.ok().and_then(Result::ok).flatten();
+        let found =
+            timeout(LOOK_AHEAD / 2, self.cluster.find_summary(&self.id)).await.ok().and_then(Result::ok).flatten();
         match (found.filter(|(record, _)| record.delegation.outcome.is_some()), self.patience) {
             (Some((record, _)), Patience::Watch(_)) => {
                 (self.patience, self.is_final) = (Patience::Outage, record.has_ended());
@@ -278,7 +279,7 @@ impl Cursor {
             // What was written before the engine closed is still delivered.
             let is_closed = shutdown.is_closed();
             let read = match self.progress {
-                Progress::AtEnd => match self.cluster.find(&self.id).await {
+                Progress::AtEnd => match self.cluster.find_summary(&self.id).await {
                     Ok(found) => {
                         return found.and_then(|(record, _)| Error::ending(&record.delegation)).map_or(Ok(None), Err);
                     }

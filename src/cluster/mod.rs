@@ -172,13 +172,39 @@ impl Cluster {
         })
     }
 
+    /// Like [`find`](Self::find), but the record may be only its summary.
+    pub(crate) async fn find_summary(&self, id: &str) -> Result<Option<(Record, Place)>> {
+        if uuid::Uuid::try_parse(id).is_err() {
+            return Ok(None);
+        }
+        for store in self.stores() {
+            if let Some(summary) = store.summary(id).await? {
+                return Ok((!summary.is_tombstone).then(|| (summary, Place::Store(store.clone()))));
+            }
+        }
+        Ok(self.get_from_maker(id).await?.map(|record| (record, Place::Replica)))
+    }
+
     /// Like [`find`](Self::find), but it knows of an end in this process that the store has yet to be told of.
     pub(crate) async fn find_latest(&self, id: &str) -> Result<Option<(Record, Place)>> {
-        let Some((handle, store)) = self.running.get(id).zip(self.durable()) else { return self.find(id).await };
+        self.unless_ended_here(id, self.find(id)).await
+    }
+
+    /// The same for [`find_summary`](Self::find_summary).
+    pub(crate) async fn find_latest_summary(&self, id: &str) -> Result<Option<(Record, Place)>> {
+        self.unless_ended_here(id, self.find_summary(id)).await
+    }
+
+    async fn unless_ended_here(
+        &self,
+        id: &str,
+        find: impl Future<Output = Result<Option<(Record, Place)>>>,
+    ) -> Result<Option<(Record, Place)>> {
+        let Some((handle, store)) = self.running.get(id).zip(self.durable()) else { return find.await };
         tokio::select! {
             biased;
             ending = handle.wait_for_unstored_ending() => Ok(Some((ending.record, Place::Store(store.clone())))),
-            found = self.find(id) => found,
+            found = find => found,
         }
     }
 

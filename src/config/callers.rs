@@ -31,6 +31,9 @@ pub(crate) struct CallerConfig {
     /// It is whoever calls over loopback with no credentials.
     #[serde(default)]
     pub(crate) loopback: bool,
+    /// It sees, cancels and erases everyone's work.
+    #[serde(default)]
+    pub(crate) admin: bool,
     #[serde(default)]
     pub(crate) quota: super::Quota,
 }
@@ -60,6 +63,9 @@ pub(crate) struct JwtConfig {
     pub(crate) client_id: Option<String>,
     /// Each is a whole `sub`, or the start of one followed by `*`.
     pub(crate) subjects: Vec<String>,
+    /// A token's subject is the end user, who has only their own work.
+    #[serde(default)]
+    pub(crate) per_user: bool,
     pub(crate) jwks: JwksConfig,
 }
 
@@ -116,7 +122,7 @@ impl Config {
             for (index, secret) in caller.api_keys.iter().enumerate() {
                 claim(key.at("api_keys").at(index), Proof::Key(secret.expose().trim()))?;
             }
-            if let Some(JwtConfig { issuer, audience, client_id, subjects, jwks }) = &caller.jwt {
+            if let Some(JwtConfig { issuer, audience, client_id, subjects, jwks, .. }) = &caller.jwt {
                 let recipients =
                     [audience.as_deref().map(Recipient::Audience), client_id.as_deref().map(Recipient::Client)];
                 for recipient in recipients.into_iter().flatten() {

@@ -22,6 +22,8 @@ pub(crate) struct JournalConfig {
     pub(crate) valkey_lease: Span,
     /// How long a delegation is kept after it has ended, in any store.
     pub(crate) retention_age: Span,
+    /// How long after its last turn a context's owner and endpoint are remembered.
+    pub(crate) context_age: Span,
     /// How much the ended delegations in SQLite or Valkey may take.
     pub(crate) retention_size: Size,
     /// The budget of the memory store.
@@ -39,6 +41,7 @@ impl Default for JournalConfig {
             valkey_prefix: "baton:".to_owned(),
             valkey_lease: Span::seconds(10),
             retention_age: Span::seconds(7 * 24 * 3600),
+            context_age: Span::seconds(90 * 24 * 3600),
             retention_size: Size::mebibytes(1024),
             memory_size: Size::mebibytes(32),
             memory_delegations: 10_000,

@@ -1,5 +1,6 @@
 //! Many turns: whose a task or a context is, what was said in it before, and the tasks that Baton serves.
 
+mod contexts;
 mod history;
 mod ownership;
 mod tasks;
@@ -10,6 +11,7 @@ use std::sync::Arc;
 use aws_lc_rs::digest::{SHA256, digest};
 use uuid::Uuid;
 
+use self::contexts::Contexts;
 pub(crate) use self::history::History;
 pub(crate) use self::tasks::{Begun, ServedTask, StoredTasks, TaskError, TaskFilter, TaskPage, Tasks, Turn};
 pub(crate) use self::webhooks::{Delivery, Notification, Notifier, Webhook};
@@ -18,14 +20,16 @@ use crate::cluster::Cluster;
 use crate::error::{Error, Reason, Result};
 use crate::journal::Filter;
 use crate::proto::DelegateRequest;
+use crate::shutdown::Shutdown;
 
 pub(crate) struct Conversations {
     cluster: Arc<Cluster>,
+    pub(crate) contexts: Arc<Contexts>,
 }
 
 impl Conversations {
-    pub(crate) fn new(cluster: Arc<Cluster>) -> Conversations {
-        Conversations { cluster }
+    pub(crate) fn new(cluster: Arc<Cluster>, shutdown: Shutdown) -> Conversations {
+        Conversations { contexts: Contexts::new(cluster.clone(), shutdown), cluster }
     }
 
     /// The key of the conversation that a request belongs to, for a host that routes by it. A request that begins one is

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use super::driver::{Driver, Joining, Link, Restore, Scope};
 use super::recorder::{Keeping, Recorder};
 use super::token::Token;
-use super::{Batches, Handle, Lineage, memory_for};
+use super::{Batches, Handle, Lineage, attribution, memory_for};
 use crate::admission::Permit;
 use crate::agents::{Agent, CallContext, Outgoing, Registry};
 use crate::cluster::Cluster;
@@ -91,7 +91,8 @@ impl Launcher {
         let outgoing = match sending {
             Some(Sending { request, token, stream }) => {
                 record.token_digest = token.digest();
-                let metadata = token.in_metadata(&request.metadata);
+                let metadata =
+                    attribution::put_in_metadata(&record.delegation.user, token.in_metadata(&request.metadata));
                 Outgoing { stream, ..outgoing(DelegateRequest { metadata, ..request }, &record.message_id) }
             }
             None => {
@@ -106,6 +107,7 @@ impl Launcher {
             agent: &agent.name,
             url: Some(&agent.config.url).filter(|_| !agent.is_absent()),
             caller: &record.caller,
+            user: &record.delegation.user,
             parent_agent: &blueprint.parent_agent,
             context: blueprint.trace,
             emit_span: emit_handoff,
@@ -113,6 +115,7 @@ impl Launcher {
             message: &outgoing.message,
         });
         observer.inject(&mut headers);
+        attribution::put_in_baggage(&record.delegation, &mut headers);
         if restore.is_none() {
             (record.traceparent, record.delegation.trace_id) = (observer.traceparent(), observer.trace_id());
         }

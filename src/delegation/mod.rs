@@ -1,6 +1,7 @@
 //! One turn of work. The [`Launcher`] builds it, new or taken over, and gives it a [`driver`]: one task that owns it to
 //! its end. Everyone else reaches it through its [`Handle`], and reads it through the journal or a [`queue`].
 
+pub(crate) mod attribution;
 mod driver;
 mod events;
 mod handle;

@@ -2,6 +2,7 @@
 //!
 //! A child sends nothing until the journal has its lane, so no work runs that a cancel of the parent would miss.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,8 +16,8 @@ use crate::backoff::Backoff;
 use crate::cluster::Cluster;
 use crate::config::Limits;
 use crate::error::{Error, Reason, Result};
-use crate::journal::Record;
-use crate::proto::{Delegation, State};
+use crate::journal::{Above, Record};
+use crate::proto::{Ancestor, Delegation, State};
 use crate::telemetry::parse_traceparent;
 
 /// A child's outcome may reach its caller just before it reaches the parent's driver. It is waited for this long.
@@ -32,6 +33,9 @@ pub(crate) struct Lineage {
     /// It may be driven by another process, now or later, which can only read a child through the durable store.
     pub(crate) durable: bool,
     pub(crate) caller: String,
+    pub(crate) user: String,
+    pub(crate) labels: BTreeMap<String, String>,
+    ancestors: Vec<Above>,
 }
 
 impl Lineage {
@@ -43,6 +47,9 @@ impl Lineage {
             traceparent: record.traceparent.clone(),
             durable,
             caller: record.caller.clone(),
+            user: record.delegation.user.clone(),
+            labels: record.delegation.labels.clone(),
+            ancestors: record.ancestors.clone(),
         }
     }
 }
@@ -59,13 +66,20 @@ impl Parent {
         let Some(id) = token.delegation_id() else { return Ok(None) };
         let lineage = match cluster.running().get(id) {
             Some(handle) => handle.lineage.clone(),
-            None => match cluster.find(id).await? {
+            None => match cluster.find_summary(id).await? {
                 Some((record, _)) if !record.has_ended() => Lineage::of(&record, true),
                 _ => return Ok(None),
             },
         };
         let is_genuine = verify_slices_are_equal(&lineage.token_digest, &token.digest()).is_ok();
         Ok(is_genuine.then(|| Parent { id: id.to_owned(), lineage }))
+    }
+
+    /// The delegations above a child of this one, from the top down.
+    pub(crate) fn ancestors_of_child(&self) -> Vec<Above> {
+        let Lineage { ancestors, agent, caller, user, .. } = &self.lineage;
+        let ancestor = Ancestor { delegation_id: self.id.clone(), agent: agent.clone(), caller: caller.clone() };
+        ancestors.iter().cloned().chain([Above { ancestor, user: user.clone() }]).collect()
     }
 
     pub(crate) fn depth_of_child(&self, limits: &Limits) -> Result<u32> {
@@ -123,7 +137,7 @@ pub(super) async fn join(cluster: &Arc<Cluster>, parent_id: &str, offer: Offer, 
             Adoption::Taken => return Joined::TooLate,
             Adoption::Absent => {}
         }
-        match cluster.find(parent_id).await {
+        match cluster.find_summary(parent_id).await {
             Ok(Some((parent, _))) if parent.has_ended() => return after(&parent.delegation, &offer),
             Ok(None) => return Joined::TooLate,
             // The parent is ending here, and its record will soon say how.

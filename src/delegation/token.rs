@@ -13,7 +13,7 @@ const KEY: &str = "baton.parent";
 pub(crate) const BAGGAGE: HeaderName = HeaderName::from_static("baggage");
 
 /// How much of a caller's baggage is passed on. With the token, that stays within the 8192 bytes that W3C allows.
-const BAGGAGE_SIZE: usize = 8000;
+pub(super) const BAGGAGE_SIZE: usize = 8000;
 
 /// Lets whoever holds it add lanes to one delegation. Only its digest is ever stored.
 #[derive(Clone)]
@@ -116,13 +116,13 @@ fn scrub_artifact(artifact: &mut Artifact) {
 }
 
 /// Changes a JSON object's members, and keeps the others' values exact. What is left empty becomes no text at all.
-fn edit(json: &str, change: impl FnOnce(&mut BTreeMap<String, Box<RawValue>>)) -> String {
+pub(super) fn edit(json: &str, change: impl FnOnce(&mut BTreeMap<String, Box<RawValue>>)) -> String {
     let Ok(mut object) = serde_json::from_str(json) else { return json.to_owned() };
     change(&mut object);
     if object.is_empty() { String::new() } else { serde_json::to_string(&object).unwrap_or_default() }
 }
 
-fn members(headers: &HeaderMap) -> impl Iterator<Item = &str> {
+pub(super) fn members(headers: &HeaderMap) -> impl Iterator<Item = &str> {
     let lines = headers.get_all(BAGGAGE).into_iter().filter_map(|line| line.to_str().ok());
     lines.flat_map(|line| line.split(',')).map(str::trim).filter(|member| !member.is_empty())
 }

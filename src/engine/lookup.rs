@@ -11,7 +11,7 @@ use tokio::time::{Instant, timeout_at};
 use crate::backoff::Backoff;
 use crate::caller::Caller;
 use crate::cluster::{Cluster, Listing, Patience, Place, Presence, unknown};
-use crate::delegation::Events;
+use crate::delegation::{Events, Lineage};
 use crate::error::{Error, Reason, Result};
 use crate::journal::{Filter, Position, Record};
 use crate::outbox::{self, Outbox};
@@ -40,11 +40,17 @@ impl Lookup {
     /// Another caller's delegation is as unknown as one that never existed.
     pub(super) async fn find(&self, caller: &Caller, id: &str) -> Result<(Record, Place)> {
         let found = self.cluster.find_latest(id).await?;
-        found.filter(|(record, _)| record.caller == caller.name).ok_or_else(|| unknown(id))
+        found.filter(|(record, _)| caller.may_see(record)).ok_or_else(|| unknown(id))
+    }
+
+    /// The same, but the record may be only its summary.
+    pub(crate) async fn summary(&self, caller: &Caller, id: &str) -> Result<(Record, Place)> {
+        let found = self.cluster.find_latest_summary(id).await?;
+        found.filter(|(record, _)| caller.may_see(record)).ok_or_else(|| unknown(id))
     }
 
     pub(crate) async fn get(&self, caller: &Caller, id: &str) -> Result<Delegation> {
-        Ok(self.find(caller, id).await?.0.delegation)
+        Ok(self.find(caller, id).await?.0.into_delegation())
     }
 
     pub(crate) async fn list(
@@ -54,7 +60,8 @@ impl Lookup {
     ) -> Result<ListDelegationsResponse> {
         let size = page_size(request.page_size, 50)?;
         let filter = Filter {
-            caller: Some(caller.name.clone()),
+            caller: Some(caller.name.clone()).filter(|_| !caller.is_admin),
+            user: if caller.is_admin { String::new() } else { caller.user.clone() },
             before: position_in(&request.page_token)?,
             agent: request.agent,
             state: request.state,
@@ -70,13 +77,17 @@ impl Lookup {
         let last = records.last().filter(|_| more).map(|last| last.position().encode_to_vec());
         Ok(ListDelegationsResponse {
             next_page_token: BASE64_URL_SAFE_NO_PAD.encode(last.unwrap_or_default()),
-            delegations: records.into_iter().map(|record| record.delegation).collect(),
+            delegations: records
+                .into_iter()
+                .filter(|record| caller.may_see(record))
+                .map(Record::into_delegation)
+                .collect(),
             incomplete: is_incomplete,
         })
     }
 
     pub(crate) async fn watch(&self, caller: &Caller, id: &str, after_sequence: u64) -> Result<Events> {
-        let (record, place) = self.find(caller, id).await?;
+        let (record, place) = self.summary(caller, id).await?;
         let patience = match record.delegation.outcome {
             Some(_) => Patience::Outage,
             None => Patience::Watch(runtime::instant_of(record.delegation.deadline_time)),
@@ -110,7 +121,8 @@ impl Lookup {
 
     async fn keep_canceling(&self, caller: &Caller, id: &str, canceling: &mut Canceling) -> Result<()> {
         // A delegation that runs here is stopped whatever the store is doing.
-        if self.cluster.running().get(id).is_none_or(|handle| handle.lineage.caller != caller.name) {
+        let is_callers = |Lineage { caller: owner, user, .. }: &Lineage| caller.is_admin || caller.is(owner, user);
+        if !self.cluster.running().get(id).is_some_and(|handle| is_callers(&handle.lineage)) {
             let (record, _) = self.find(caller, id).await?;
             if record.has_ended() {
                 canceling.ended = Some(record.delegation);

@@ -45,6 +45,7 @@ struct Parts {
     admission: Arc<Admission>,
     lookup: Arc<Lookup>,
     tasks: Arc<Tasks>,
+    conversations: Arc<Conversations>,
     shutdown: Shutdown,
 }
 
@@ -66,13 +67,14 @@ impl Engine {
         let registry = Arc::new(Registry::new(config, connect)?);
         let cluster = Arc::new(Cluster::new(journal, shutdown.clone()));
         let outbox = Outbox::new(registry.clone(), cluster.clone(), telemetry.clone(), shutdown.clone());
+        let conversations = Arc::new(Conversations::new(cluster.clone(), shutdown.clone()));
         let launcher = Arc::new(Launcher {
             memory: memory.clone(),
             large_replay: Default::default(),
             registry: registry.clone(),
             telemetry: telemetry.clone(),
             cluster: cluster.clone(),
-            conversations: Arc::new(Conversations::new(cluster.clone())),
+            conversations: conversations.clone(),
             outbox: outbox.clone(),
             shutdown: shutdown.clone(),
         });
@@ -87,7 +89,18 @@ impl Engine {
         let stored = StoredTasks::new(cluster.clone());
         let tasks =
             Arc::new(Tasks::new(stored, registry.clone(), admission.clone(), lookup.clone(), outbox, shutdown.clone()));
-        Ok(Engine(Arc::new(Parts { memory, registry, telemetry, quotas, cluster, admission, lookup, tasks, shutdown })))
+        Ok(Engine(Arc::new(Parts {
+            memory,
+            registry,
+            telemetry,
+            quotas,
+            cluster,
+            admission,
+            lookup,
+            tasks,
+            conversations,
+            shutdown,
+        })))
     }
 
     /// Applies new agents and limits to work that starts from now on. On an error nothing changes.
@@ -177,6 +190,9 @@ impl Engine {
         if timeout(grace, shutdown.idle()).await.is_err() {
             cluster.running().all().iter().for_each(|handle| handle.stop(Stop::Shutdown));
             let _ = timeout(CLEANUP, shutdown.idle()).await;
+        }
+        if !matches!(timeout(FAREWELL, self.0.conversations.contexts.flush()).await, Ok(Ok(()))) {
+            tracing::warn!("the journal did not take the notes of the latest conversations");
         }
         shutdown.close();
         // A replica that is not told sees the lease run out.

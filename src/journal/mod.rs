@@ -3,9 +3,11 @@
 mod batch;
 #[cfg(any(feature = "sqlite", feature = "valkey"))]
 mod durable;
+mod entries;
 mod job;
 mod listing;
 mod memory;
+mod question;
 mod record;
 mod replicas;
 #[cfg(test)]
@@ -22,8 +24,10 @@ mod valkey;
 use std::sync::Arc;
 
 pub(crate) use batch::Batch;
+pub(crate) use entries::{Entries, Entry, Transaction};
 pub(crate) use job::{Job, JobKind};
-pub(crate) use record::{Position, Record, micros};
+pub(crate) use question::{Answerer, Closing, Undelivered};
+pub(crate) use record::{Above, Position, Record, micros};
 pub(crate) use replicas::{Gathered, Incoming, Replicas};
 pub(crate) use store::{Appended, Claimed, Filter, Page, Store, Wanted};
 

@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use bytes::Bytes;
 use prost_types::Timestamp;
 
+use super::{Answerer, Undelivered};
 use crate::payload::{LargeFields, Payload, Shared, Slot};
-use crate::proto::{DelegateRequest, Delegation, Message, Task};
+use crate::proto::{Ancestor, DelegateRequest, Delegation, Message, Task};
 
 /// A delegation, and what another process needs to take it over. It holds no secret.
 #[derive(Clone, PartialEq, prost::Message)]
@@ -59,9 +61,42 @@ pub(crate) struct Record {
     /// The conversation that it is a turn of.
     #[prost(string, tag = "17")]
     pub(crate) conversation: String,
+    /// Where its task lives, as `agents` encodes that.
+    #[prost(bytes = "bytes", tag = "18")]
+    pub(crate) route: Bytes,
+    /// The delegations above it, from the top down.
+    #[prost(message, repeated, tag = "19")]
+    pub(crate) ancestors: Vec<Above>,
+    /// When its question expires, in microseconds since 1970. 0 if it has put none in the inbox.
+    #[prost(int64, tag = "20")]
+    pub(crate) question_expiry: i64,
+    /// The encoded [`Closing`](super::Closing) of its question. A store keeps it beside the record, and fills it in.
+    #[prost(bytes = "bytes", tag = "21")]
+    pub(crate) closed_by: Bytes,
+    /// Who gave the answer that this turn carries. The turn itself belongs to the caller whose work asked.
+    #[prost(message, optional, tag = "22")]
+    pub(crate) answerer: Option<Answerer>,
+    #[prost(enumeration = "Undelivered", tag = "23")]
+    pub(crate) undelivered: i32,
+    /// A call waits for the answer to its question, and then goes on with the next turn.
+    #[prost(bool, tag = "24")]
+    pub(crate) is_awaited: bool,
+    /// It carries an answer that an attached call waits for, so its parent treats it as attached.
+    #[prost(bool, tag = "25")]
+    pub(crate) is_for_attached: bool,
     /// It is stored as an empty field. A record that is written may have stand-ins for these; one that is read is whole.
     #[prost(message, required, tag = "100")]
     pub(crate) large: LargeFields,
+}
+
+/// A delegation above another.
+#[derive(Clone, PartialEq, prost::Message)]
+pub(crate) struct Above {
+    #[prost(message, required, tag = "1")]
+    pub(crate) ancestor: Ancestor,
+    /// Its end user.
+    #[prost(string, tag = "2")]
+    pub(crate) user: String,
 }
 
 /// Only what a record passes on and never reads: what was asked, what was answered, and the task before.
@@ -98,6 +133,11 @@ impl Record {
 
     pub(crate) fn shared_delegation(&self) -> Shared<Delegation> {
         Shared { message: self.delegation.clone(), large: self.large.clone() }
+    }
+
+    /// What callers see. The first format kept the caller only beside it.
+    pub(crate) fn into_delegation(self) -> Delegation {
+        Delegation { caller: self.caller, ..self.delegation }
     }
 
     pub(crate) fn id(&self) -> &str {

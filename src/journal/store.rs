@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use async_trait::async_trait;
 use bytes::Bytes;
 
-use super::{Batch, Job, Position, Record};
+use super::{Batch, Entries, Job, Position, Record};
 use crate::error::{Error, Reason, Result};
 use crate::proto::{RemoteCancel, State};
 
@@ -19,7 +19,7 @@ use crate::proto::{RemoteCancel, State};
 /// A store may forget its latest writes, in a failover or a crash of its machine. The time between two such moments is
 /// an *epoch*, and each delegation is stamped with the epoch in which its record was last written.
 #[async_trait]
-pub(crate) trait Store: Send + Sync {
+pub(crate) trait Store: Entries {
     /// Records a new delegation with its first events, which must follow sequence 0, and holds it. If the id is taken,
     /// nothing changes and the record or tombstone that has it is returned.
     async fn create(&self, record: &Record, events: &Batch) -> Result<Option<Record>>;
@@ -36,6 +36,17 @@ pub(crate) trait Store: Send + Sync {
 
     /// The record, or its tombstone.
     async fn get(&self, id: &str) -> Result<Option<Record>>;
+
+    /// The record's summary, as a listing has it, or its tombstone.
+    async fn summary(&self, id: &str) -> Result<Option<Record>>;
+
+    /// Summaries of the records that [have asked](Record::has_asked) and have no closing, newest first. Retention never
+    /// removes one from a durable store, and its age counts from its closing.
+    async fn open_questions(&self, before: Option<&Position>, most: usize) -> Result<Vec<Record>>;
+
+    /// Replaces the closing of a delegation's question and puts the jobs, unless it is neither `expected` nor `new`
+    /// already: then it returns false. Empty bytes are no closing. Fails with `Reason::UnknownDelegation`.
+    async fn swap_closing(&self, id: &str, expected: &Bytes, new: &Bytes, jobs: &[Job]) -> Result<bool>;
 
     /// Summaries of the matching records, newest first: no artifacts, request parts, `unsent` or `earlier`, and texts
     /// cut at 1 KiB. Tombstones are left out. Fewer than `filter.limit` means that there are no more.
@@ -169,6 +180,8 @@ pub(crate) struct Filter {
     pub(crate) before: Option<Position>,
     #[prost(uint32, tag = "9")]
     pub(crate) limit: u32,
+    #[prost(string, tag = "10")]
+    pub(crate) user: String,
 }
 
 pub(super) fn unknown(id: &str) -> Error {

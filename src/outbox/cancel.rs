@@ -249,7 +249,7 @@ impl Handler for DelegationCanceler {
         let (id, mut backoff) = (&job.delegation_id, Backoff::between(LOOK / 20, LOOK));
         let ended = async {
             let asked = self.0.ask_to_cancel(id, with_parent).await;
-            while self.0.find(id).await?.is_some_and(|(record, _)| !record.has_ended()) {
+            while self.0.find_summary(id).await?.is_some_and(|(record, _)| !record.has_ended()) {
                 asked.clone()?;
                 backoff.wait().await;
             }

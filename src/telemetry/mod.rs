@@ -1,5 +1,6 @@
 //! Traces, metrics and logs. They are drawn from a delegation's events, and nothing else depends on them.
 
+pub(crate) mod audit;
 mod content;
 mod context;
 #[cfg(feature = "server")]
@@ -46,6 +47,8 @@ pub(crate) struct Beginning<'a> {
     pub(crate) url: Option<&'a url::Url>,
     /// The caller's configured name. Empty for callers with no identity.
     pub(crate) caller: &'a str,
+    /// The end user. Empty if there is none.
+    pub(crate) user: &'a str,
     /// The agent of the parent delegation. Empty if there is none.
     pub(crate) parent_agent: &'a str,
     /// The span to nest under. With none, a new trace begins.

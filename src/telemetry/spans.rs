@@ -62,6 +62,9 @@ impl Spans {
         if span.is_recording() {
             span.set_attribute(name("baton.delegation.id", beginning.delegation_id));
             set_names(&mut span, [("baton.caller", beginning.caller), ("baton.parent_agent", beginning.parent_agent)]);
+            if !beginning.user.is_empty() {
+                span.set_attribute(KeyValue::new("user.id", beginning.user.to_owned()));
+            }
             if beginning.taken_over {
                 span.set_attribute(KeyValue::new("baton.taken_over", true));
             }

@@ -31,6 +31,7 @@ fn begin(telemetry: &Telemetry, text: &str) -> Observer {
         agent: "a",
         url: Some(&"http://user:password@a:3000".parse().unwrap()),
         caller: "",
+        user: "",
         parent_agent: "",
         context: None,
         emit_span: true,

@@ -12,6 +12,7 @@ use serde_json::Value;
 use super::unauthenticated;
 use crate::api::rotating::Rotating;
 use crate::config::{JwksConfig, JwtConfig};
+use crate::delegation::attribution::USER_BYTES;
 use crate::engine::Caller;
 use crate::error::{Error, Reason, Result, quoted};
 use crate::net::Document;
@@ -78,7 +79,7 @@ impl Tokens {
             }
             tried.push(rule.keys.clone());
             match verify(&rule.keys, token, header).await {
-                Ok(()) if fit(&rule.config, claims).is_some() => return Ok(rule.caller.clone()),
+                Ok(()) if fit(&rule.config, claims).is_some() => return rule.caller_for(&claims.sub),
                 Ok(()) => {
                     let subject = quoted(&claims.sub);
                     let recipient = if claims.aud.is_null() { "client_id (it has no `aud`)" } else { "audience" };
@@ -89,6 +90,16 @@ impl Tokens {
             }
         }
         Err(refusal.unwrap_or_else(|| unauthenticated("the token's issuer is not trusted")))
+    }
+}
+
+impl Rule {
+    fn caller_for(&self, subject: &str) -> Result<Arc<Caller>> {
+        match subject.len() {
+            _ if !self.config.per_user => Ok(self.caller.clone()),
+            1..=USER_BYTES => Ok(Arc::new(Caller { user: subject.to_owned(), ..Caller::clone(&self.caller) })),
+            _ => Err(unauthenticated(format!("the token's `sub` names the user, and must be 1 to {USER_BYTES} bytes"))),
+        }
     }
 }
 

@@ -6,7 +6,6 @@ mod peer;
 mod roster;
 mod web;
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
@@ -75,14 +74,18 @@ impl Policy {
         }
     }
 
-    /// Leaves the caller in the request's extensions, unless it is the one with no name.
+    /// Leaves the caller in the request's extensions.
     async fn authenticate(&self, request: &mut Parts, peer: &Peer, entrance: Entrance) -> Result<()> {
         let is_local = |request: &Parts| peer.is_loopback && web::is_direct(request);
         let trusts_loopback = self.roster.as_ref().is_some_and(|roster| roster.loopback.is_some());
         if entrance.has_tls && !peer.is_encrypted && !(trusts_loopback && is_local(request)) {
             return Err(Error::new(Reason::InvalidRequest, "this listener speaks TLS; use https://"));
         }
-        let Some(roster) = self.roster.as_ref().filter(|_| !entrance.is_for_probes) else { return Ok(()) };
+        let address = Some(peer.address);
+        let Some(roster) = self.roster.as_ref().filter(|_| !entrance.is_for_probes) else {
+            request.extensions.insert(Arc::new(Caller { address, ..Caller::default() }));
+            return Ok(());
+        };
         let (audience, is_local) = (audience::of(request), is_local(request));
         let caller = match audience {
             Audience::Anyone => nobody(),
@@ -93,7 +96,7 @@ impl Policy {
             let message = "the metrics are for callers with `agents: [\"*\"]`; or serve them apart, on listen.probes";
             return Err(Error::new(Reason::PermissionDenied, message));
         }
-        request.extensions.insert(caller);
+        request.extensions.insert(Arc::new(Caller { address, ..Arc::unwrap_or_clone(caller) }));
         Ok(())
     }
 }
@@ -159,7 +162,7 @@ pub(super) fn check(config: &Config) -> Result<()> {
 
 /// Who a request to a public route is. No caller can have this name, so it owns nothing and may use nothing.
 fn nobody() -> Arc<Caller> {
-    Arc::new(Caller { name: "(public)".into(), agents: Some(BTreeSet::new()) })
+    Arc::new(Caller { name: "(public)".into(), agents: Some(Arc::default()), ..Caller::default() })
 }
 
 fn unauthenticated(message: impl Into<String>) -> Error {

@@ -37,8 +37,8 @@ impl Roster {
         let forwarded = forwarded.map(|name| name.to_ascii_lowercase()).collect();
         let mut roster = Roster { forwarded, ..Roster::default() };
         for (name, known) in &config.callers {
-            let agents = (!known.uses_every_agent()).then(|| known.agents.iter().cloned().collect());
-            let caller = Arc::new(Caller { name: name.clone(), agents });
+            let agents = (!known.uses_every_agent()).then(|| Arc::new(known.agents.iter().cloned().collect()));
+            let caller = Arc::new(Caller { name: name.clone(), agents, is_admin: known.admin, ..Caller::default() });
             roster.keys.extend(known.api_keys.iter().map(|key| (digest_of(key.expose()), caller.clone())));
             if let Some(path) = &known.api_keys_file {
                 let keys = Rotating::files(format!("callers.{name}.api_keys_file"), vec![path.clone()], parse_keys)?;

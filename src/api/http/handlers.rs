@@ -61,13 +61,13 @@ pub(super) async fn watch(call: Call) -> Reply {
     if after == 0 {
         return Ok(events::respond(call.engine.memory(), events, None));
     }
-    let delegation = engine.delegations().get(caller, &request.id).await?;
+    let delegation = engine.delegations().summary(caller, &request.id).await?.0.delegation;
     if delegation.end_time.is_none() {
         return Ok(events::respond(call.engine.memory(), events, Some(after)));
     }
     // An `EventSource` comes back after every stream, even one that ended well. Only a 204 stops it.
     let ending = delegation.outcome.as_ref().and_then(Error::after).map(|error| error.reason());
-    drop(delegation);
+
     Ok(match events.next().await {
         None => StatusCode::NO_CONTENT.into_response(),
         Some(Err(error)) if ending != Some(error.reason()) => return Err(error.into()),

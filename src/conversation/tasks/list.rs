@@ -9,6 +9,7 @@ use prost::Message as _;
 use prost_types::Timestamp;
 
 use super::stored::{ServedTask, StoredTasks, Turn, filter_for};
+use crate::caller::Caller;
 use crate::error::{Error, Reason, Result};
 use crate::journal::{Position, Record, micros};
 use crate::proto::State;
@@ -35,13 +36,13 @@ pub(crate) struct TaskPage {
 }
 
 impl StoredTasks {
-    pub(crate) async fn list(&self, caller: &str, agent: &str, filter: TaskFilter<'_>) -> Result<TaskPage> {
+    pub(crate) async fn list(&self, caller: &Caller, agent: &str, filter: TaskFilter<'_>) -> Result<TaskPage> {
         let before = position_in(filter.page_token)?;
         let since = filter.updated_since.map_or(i64::MIN, micros);
         let mut tasks = Vec::new();
         for (id, turns) in self.recent_turns(caller, agent).await? {
             if filter.context_id.is_empty() || turns.first().is_some_and(|it| it.context_id() == filter.context_id) {
-                tasks.extend(self.assemble(caller, agent, &id, turns).await?);
+                tasks.extend(self.assemble(&caller.name, agent, &id, turns).await?);
             }
         }
         tasks.retain(|task| {
@@ -57,14 +58,16 @@ impl StoredTasks {
     }
 
     /// By the id of their task, oldest first.
-    async fn recent_turns(&self, caller: &str, agent: &str) -> Result<HashMap<String, Vec<Turn>>> {
-        let (mut tasks, mut filter) = (HashMap::<_, Vec<_>>::new(), filter_for(caller, agent));
-        filter.limit = SCAN_PAGE;
+    async fn recent_turns(&self, caller: &Caller, agent: &str) -> Result<HashMap<String, Vec<Turn>>> {
+        let (mut tasks, mut filter) = (HashMap::<_, Vec<_>>::new(), filter_for(&caller.name, agent));
+        (filter.user, filter.limit) = (caller.user.clone(), SCAN_PAGE);
         for _ in 0..MAX_SCANNED / SCAN_PAGE {
             let summaries = self.store().list(&filter).await?;
             let has_more = summaries.len() >= SCAN_PAGE as usize;
             filter.before = summaries.last().map(Record::position);
-            for summary in summaries.into_iter().filter(|summary| !summary.served_task_id.is_empty()) {
+            for summary in
+                summaries.into_iter().filter(|summary| !summary.served_task_id.is_empty() && caller.owns(summary))
+            {
                 tasks.entry(summary.served_task_id.clone()).or_default().insert(0, self.turn(summary));
             }
             if !has_more {

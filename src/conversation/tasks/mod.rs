@@ -175,7 +175,7 @@ impl Tasks {
         }
         let mut known = Vec::with_capacity(task_ids.len());
         for id in task_ids {
-            known.push(match self.stored.load(&caller.name, agent, id).await {
+            known.push(match self.stored.load_own(caller, agent, id).await {
                 Err(error) if error.reason() == Reason::TaskNotFound => id.clone(),
                 task => task?.last().agents_task_id.clone(),
             });

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use prost::Message as _;
 use prost_types::Timestamp;
 
+use crate::caller::Caller;
 use crate::cluster::{Cluster, unknown};
 use crate::error::{Error, Reason, Result, quoted};
 use crate::journal::{Filter, Record, Store};
@@ -20,6 +21,7 @@ pub(crate) struct ServedTask {
     pub(crate) id: String,
     pub(crate) context_id: String,
     pub(crate) caller: String,
+    pub(crate) user: String,
     pub(crate) agent: String,
     /// When it was canceled, if that was while it waited for an answer.
     pub(crate) canceled: Option<Timestamp>,
@@ -34,6 +36,7 @@ pub(crate) struct Turn {
     pub(crate) is_follow_up: bool,
     state: State,
     update_time: Option<Timestamp>,
+    user: String,
     /// The context that it was asked in.
     context_id: String,
     pub(super) agents_task_id: String,
@@ -95,15 +98,20 @@ impl StoredTasks {
         self.0.store_of_detached()
     }
 
-    /// Another caller's task is not found, exactly as one that never was.
-    pub(crate) async fn load(&self, caller: &str, agent: &str, id: &str) -> Result<ServedTask> {
+    /// Another caller's or user's task is not found, exactly as one that never was.
+    pub(crate) async fn load_own(&self, caller: &Caller, agent: &str, id: &str) -> Result<ServedTask> {
+        let task = self.load(&caller.name, agent, id).await?;
+        if caller.is(&task.caller, &task.user) { Ok(task) } else { Err(not_found(id)) }
+    }
+
+    pub(in crate::conversation) async fn load(&self, caller: &str, agent: &str, id: &str) -> Result<ServedTask> {
         if id.is_empty() {
             return Err(Error::new(Reason::InvalidRequest, "a task id is required"));
         }
         let filter = Filter { served_task_id: id.into(), limit: MAX_TURNS, ..filter_for(caller, agent) };
         let turns = self.store().list(&filter).await?.into_iter().rev().map(|summary| self.turn(summary)).collect();
         let task = self.assemble(caller, agent, id, turns).await?;
-        task.ok_or_else(|| Error::new(Reason::TaskNotFound, format!("task {} was not found", quoted(id))))
+        task.ok_or_else(|| not_found(id))
     }
 
     pub(in crate::conversation) async fn reload(&self, task: &ServedTask) -> Result<ServedTask> {
@@ -120,8 +128,16 @@ impl StoredTasks {
     ) -> Result<Option<ServedTask>> {
         let (Some(first), Some(last)) = (turns.first(), turns.last()) else { return Ok(None) };
         let canceled = if last.state.is_question() { self.canceled_at(last).await? } else { None };
-        let (context_id, caller, agent) = (first.context_id.clone(), caller.into(), agent.into());
-        Ok(Some(ServedTask { id: id.into(), context_id, caller, agent, canceled, turns }))
+        let (context_id, user) = (first.context_id.clone(), first.user.clone());
+        Ok(Some(ServedTask {
+            id: id.into(),
+            context_id,
+            caller: caller.into(),
+            user,
+            agent: agent.into(),
+            canceled,
+            turns,
+        }))
     }
 
     pub(super) fn turn(&self, summary: Record) -> Turn {
@@ -133,6 +149,7 @@ impl StoredTasks {
             state,
             update_time: delegation.update_time,
             context_id: request.context_id,
+            user: delegation.user,
             agents_task_id: delegation.task_id,
             agents_context_id: delegation.context_id,
         }
@@ -170,6 +187,10 @@ impl StoredTasks {
         let now = Timestamp::from(runtime::now()).encode_to_vec();
         self.store().set_note(&turn.id, CANCELED, Some(now.into())).await
     }
+}
+
+fn not_found(id: &str) -> Error {
+    Error::new(Reason::TaskNotFound, format!("task {} was not found", quoted(id)))
 }
 
 pub(super) fn filter_for(caller: &str, agent: &str) -> Filter {

@@ -39,6 +39,7 @@ pub(in crate::delegation) struct Scope {
     /// Children to stop once the journal has the events that close their lanes.
     to_cancel: Vec<(String, Option<Job>)>,
     has_seen_outcome: bool,
+    has_noted_context: bool,
     childrens_turn: bool,
     suspicion: Suspicion,
 }
@@ -80,6 +81,7 @@ impl Scope {
             timer: Some(Box::pin(sleep_until(deadline))),
             to_cancel: Vec::new(),
             has_seen_outcome: false,
+            has_noted_context: false,
             childrens_turn: false,
             suspicion: Suspicion::None,
         }
@@ -138,6 +140,11 @@ impl Scope {
     /// a stop or the deadline.
     pub(super) async fn write(&mut self) -> Result<(), Stop> {
         let timeline = self.recorder.timeline();
+        if !self.has_noted_context && !timeline.context_id().is_empty() {
+            self.has_noted_context = true;
+            let (contexts, age) = (&self.launcher.conversations.contexts, self.config.journal.context_age.0);
+            contexts.note(self.recorder.record(), timeline.context_id(), age);
+        }
         // It has ended itself at a limit, and that ending must be one write with the cancel of its task.
         if timeline.need() == Need::Nothing && !self.recorder.agent_has_settled() {
             return Err(Stop::Done);

@@ -18,6 +18,7 @@ pub(crate) struct EncodedRecord {
     pub(crate) summary: Vec<u8>,
     pub(crate) labels: [String; 7],
     pub(crate) has_ended: bool,
+    pub(crate) has_asked: bool,
     /// See [`Record::outcome_time`].
     pub(crate) outcome_time: Option<i64>,
 }
@@ -31,6 +32,7 @@ impl Change {
             whole: record.large.encode(record),
             labels: record.labels().map(str::to_owned),
             has_ended: record.has_ended(),
+            has_asked: record.has_asked(),
             outcome_time: record.outcome_time(),
         });
         let previous = if events.is_empty() { known_last } else { events.previous() };

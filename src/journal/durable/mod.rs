@@ -7,6 +7,8 @@ mod stored;
 mod watchers;
 
 pub(super) use change::Change;
+#[cfg(feature = "valkey")]
+pub(super) use change::EncodedRecord;
 pub(super) use holds::Holds;
 pub(super) use loading::{Loaded, PIECE, UNCLAIMED, within_budget};
 pub(super) use stored::{Orphan, StoredEvents, StoredRecord, bare_record};

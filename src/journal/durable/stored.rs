@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use prost::Message;
 
 use crate::error::Result;
@@ -10,11 +11,12 @@ use crate::journal::{Claimed, Page, Position, Record, batch};
 use crate::memory::Claim;
 use crate::payload::Rope;
 
-/// A record or a summary, and the `remote_cancel` that is kept beside it.
+/// A record or a summary, and what is kept beside it.
 #[derive(Default)]
 pub(crate) struct StoredRecord {
     pub(crate) encoded: Rope,
     pub(crate) remote_cancel: Option<i32>,
+    pub(crate) closing: Bytes,
 }
 
 impl StoredRecord {
@@ -22,6 +24,7 @@ impl StoredRecord {
         let record = Record::decode(self.encoded).ok().filter(|record| record.id() == id);
         let mut record = record.ok_or_else(|| damaged(id))?;
         record.delegation.remote_cancel = self.remote_cancel.unwrap_or(record.delegation.remote_cancel);
+        record.show_closing(self.closing);
         Ok(record)
     }
 

@@ -36,9 +36,11 @@ impl Entry {
     pub(super) fn shared_record(&self) -> Result<Record> {
         let kept = self.kept.lock();
         let (encoded, large, remote_cancel) = (kept.record.clone(), kept.large.clone(), kept.remote_cancel);
+        let closing = kept.closing.clone();
         drop(kept);
         let mut record = Record::decode(encoded).map_err(|_| damaged(&self.position.id))?;
         remote_cancel.inspect(|state| record.delegation.set_remote_cancel(*state));
+        record.show_closing(closing);
         Ok(Record { large, ..record })
     }
 }
@@ -54,6 +56,8 @@ pub(super) struct Kept {
     pub(super) labels: [Box<str>; 7],
     pub(super) notes: BTreeMap<String, Bytes>,
     pub(super) remote_cancel: Option<RemoteCancel>,
+    pub(super) has_asked: bool,
+    pub(super) closing: Bytes,
     /// What will stay of it, once it has ended and is evicted.
     pub(super) tombstone: Option<Bytes>,
     pub(super) held: bool,
@@ -69,6 +73,7 @@ pub(super) struct Kept {
 impl Kept {
     pub(super) fn set_record(&mut self, record: &Record) {
         self.record = record.encode_to_vec().into();
+        self.has_asked = record.has_asked();
         self.large = if record.large.is_empty() { LargeFields::default() } else { record.large.used_by(&self.record) };
         self.record_bytes =
             if self.large.is_empty() { self.record.len() } else { self.large.fill_protobuf(self.record.clone()).len() };

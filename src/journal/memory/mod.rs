@@ -23,8 +23,11 @@ use tokio::time::Instant;
 use self::entry::{Entry, Kept};
 use self::eviction::History;
 use self::jobs::Jobs;
+use super::entries::EntryTable;
 use super::store::{buried, damaged, gap, past_the_end, unknown};
-use super::{Appended, Batch, Claimed, Filter, Job, Page, Position, Record, Store, Wanted, batch};
+use super::{
+    Appended, Batch, Claimed, Entries, Filter, Job, Page, Position, Record, Store, Transaction, Wanted, batch,
+};
 use crate::config::JournalConfig;
 use crate::error::{Error, Reason, Result};
 use crate::memory::{Budget, Claim, Purpose, UNCLAIMED};
@@ -40,6 +43,7 @@ pub(super) struct Memory {
     index: RwLock<Index>,
     history: Mutex<History>,
     jobs: Mutex<Jobs>,
+    entries: Mutex<EntryTable>,
     released: Mutex<Vec<Arc<Entry>>>,
     used: AtomicIsize,
     /// The value of `used` above which the next sweep is due.
@@ -87,6 +91,7 @@ impl Memory {
             index: RwLock::default(),
             history: Mutex::default(),
             jobs: Mutex::default(),
+            entries: Mutex::default(),
             released: Mutex::default(),
             used: AtomicIsize::new(0),
             sweep_at: AtomicIsize::new(budget),
@@ -107,6 +112,21 @@ impl Memory {
 
     fn entry(&self, id: &str) -> Option<Arc<Entry>> {
         self.index.read().by_id.get(id).cloned()
+    }
+}
+
+#[async_trait]
+impl Entries for Memory {
+    async fn entries(&self, keys: &[String]) -> Result<Vec<Option<Bytes>>> {
+        Ok(self.entries.lock().entries(keys))
+    }
+
+    async fn scan_entries(&self, from: &str, to: &str, most: usize) -> Result<Vec<(String, Bytes)>> {
+        Ok(self.entries.lock().scan(from, to, most))
+    }
+
+    async fn commit(&self, transaction: &Transaction) -> Result<bool> {
+        Ok(self.entries.lock().commit(transaction))
     }
 }
 
@@ -210,6 +230,38 @@ impl Store for Memory {
                 }
             }
         }
+    }
+
+    async fn summary(&self, id: &str) -> Result<Option<Record>> {
+        let found = self.index.read().find(id);
+        let summary = |found| match found {
+            Found::Entry(entry) => entry.shared_record().map(Record::into_summary),
+            tombstone => tombstone.record(id),
+        };
+        found.map(summary).transpose()
+    }
+
+    async fn open_questions(&self, before: Option<&Position>, most: usize) -> Result<Vec<Record>> {
+        let is_open = |entry: &&Arc<Entry>| {
+            let kept = entry.kept.lock();
+            kept.has_asked && kept.closing.is_empty()
+        };
+        let index = self.index.read();
+        let older = index.by_position.range((Bound::Unbounded, before.map_or(Bound::Unbounded, Bound::Excluded)));
+        let open: Vec<_> = older.rev().map(|(_, entry)| entry).filter(is_open).take(most).cloned().collect();
+        drop(index);
+        open.iter().map(|entry| entry.shared_record().map(Record::into_summary)).collect()
+    }
+
+    async fn swap_closing(&self, id: &str, expected: &Bytes, new: &Bytes, jobs: &[Job]) -> Result<bool> {
+        let entry = self.entry(id).ok_or_else(|| unknown(id))?;
+        let mut kept = entry.kept.lock();
+        if kept.closing != *expected {
+            return Ok(kept.closing == *new);
+        }
+        kept.closing = new.clone();
+        jobs.iter().for_each(|job| self.jobs.lock().put(job.clone()));
+        Ok(true)
     }
 
     async fn read(&self, id: &str, after: u64, wait: bool) -> Result<Page> {

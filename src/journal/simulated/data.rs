@@ -9,6 +9,7 @@ use tokio::time::Instant;
 use crate::config::JournalConfig;
 use crate::error::Result;
 use crate::journal::batch::{self, PAGE_BYTES};
+use crate::journal::entries::EntryTable;
 use crate::journal::job::OVERDUE;
 use crate::journal::store::{buried, damaged, past_the_end, unknown};
 use crate::journal::{Appended, Batch, Filter, Job, Page, Record};
@@ -19,6 +20,7 @@ use crate::proto::RemoteCancel;
 pub(crate) struct Data {
     pub(super) entries: BTreeMap<String, Entry>,
     pub(super) jobs: BTreeMap<String, Job>,
+    pub(super) table: EntryTable,
     /// When each replica's lease ends.
     pub(super) leases: BTreeMap<String, Instant>,
     ends: u64,
@@ -32,6 +34,7 @@ pub(super) struct Entry {
     pub(super) synced: usize,
     pub(super) notes: BTreeMap<String, Bytes>,
     pub(super) remote_cancel: Option<RemoteCancel>,
+    pub(super) closing: Bytes,
     /// The replica that holds it, and the token of that hold.
     pub(super) holder: Option<(String, u64)>,
     pub(super) epoch: u64,
@@ -66,7 +69,12 @@ impl Entry {
     pub(super) fn shown(&self) -> Record {
         let mut record = self.record.clone();
         self.remote_cancel.into_iter().for_each(|state| record.delegation.set_remote_cancel(state));
+        record.show_closing(self.closing.clone());
         record
+    }
+
+    pub(super) fn has_open_question(&self) -> bool {
+        self.record.has_asked() && self.closing.is_empty()
     }
 
     pub(super) fn whole(&self) -> Result<Record> {
@@ -82,6 +90,7 @@ impl Data {
             synced: 0,
             notes: BTreeMap::new(),
             remote_cancel: None,
+            closing: Bytes::new(),
             holder: Some(holder),
             epoch: change.epoch,
             ended: None,
@@ -135,6 +144,17 @@ impl Data {
         found.into_iter().take(filter.most()).map(|entry| entry.shown().into_summary()).collect()
     }
 
+    pub(super) fn swap_closing(&mut self, id: &str, expected: &Bytes, new: &Bytes, jobs: &[Job]) -> Result<bool> {
+        let entry = self.entries.get_mut(id).filter(|entry| !entry.record.is_tombstone).ok_or_else(|| unknown(id))?;
+        if entry.closing != *expected {
+            return Ok(entry.closing == *new);
+        }
+        entry.closing = new.clone();
+        entry.ended.iter_mut().for_each(|(time, _)| *time = Instant::now());
+        self.jobs.extend(jobs.iter().map(|job| (job.id.clone(), job.clone())));
+        Ok(true)
+    }
+
     pub(super) fn read(&self, id: &str, after: u64) -> Result<Page> {
         let entry = self.entries.get(id).ok_or_else(|| unknown(id))?;
         if entry.record.is_tombstone {
@@ -167,9 +187,13 @@ impl Data {
     /// otherwise the oldest of the caller that holds most.
     pub(super) fn sweep(&mut self, config: &JournalConfig) {
         let age = |entry: &Entry| entry.ended.map_or(Duration::ZERO, |(time, _)| time.elapsed());
-        self.entries.retain(|_, entry| age(entry) <= config.retention_age.0);
+        self.entries.retain(|_, entry| entry.has_open_question() || age(entry) <= config.retention_age.0);
         loop {
-            let ended = || self.entries.values().filter(|entry| entry.ended.is_some() && !entry.record.is_tombstone);
+            let ended = || {
+                self.entries
+                    .values()
+                    .filter(|entry| entry.ended.is_some() && !entry.record.is_tombstone && !entry.has_open_question())
+            };
             if ended().map(Entry::size).sum::<usize>() <= config.retention_size.0 {
                 return;
             }

@@ -22,7 +22,9 @@ use self::data::{Change, Damage};
 use self::server::State;
 pub(crate) use self::server::{Server, Trouble};
 use super::store::{gap, unknown};
-use super::{Appended, Batch, Claimed, Filter, Incoming, Job, Page, Record, Store, Wanted};
+use super::{
+    Appended, Batch, Claimed, Entries, Filter, Incoming, Job, Page, Position, Record, Store, Transaction, Wanted,
+};
 use crate::error::{Error, Reason, Result};
 use crate::proto::RemoteCancel;
 use crate::runtime;
@@ -184,6 +186,21 @@ impl Client {
 }
 
 #[async_trait]
+impl Entries for Client {
+    async fn entries(&self, keys: &[String]) -> Result<Vec<Option<Bytes>>> {
+        self.run(Needs::Nothing, |state| state.data.table.entries(keys)).await
+    }
+
+    async fn scan_entries(&self, from: &str, to: &str, most: usize) -> Result<Vec<(String, Bytes)>> {
+        self.run(Needs::Nothing, |state| state.data.table.scan(from, to, most)).await
+    }
+
+    async fn commit(&self, transaction: &Transaction) -> Result<bool> {
+        self.run(Needs::Room, |state| state.data.table.commit(transaction)).await
+    }
+}
+
+#[async_trait]
 impl Store for Client {
     async fn create(&self, record: &Record, events: &Batch) -> Result<Option<Record>> {
         let (id, token) = (record.id(), runtime::random());
@@ -231,6 +248,19 @@ impl Store for Client {
 
     async fn list(&self, filter: &Filter) -> Result<Vec<Record>> {
         self.run(Needs::Nothing, |state| state.data.list(filter)).await
+    }
+
+    async fn summary(&self, id: &str) -> Result<Option<Record>> {
+        self.run(Needs::Nothing, |state| state.data.entries.get(id).map(|entry| entry.shown().into_summary())).await
+    }
+
+    async fn open_questions(&self, before: Option<&Position>, most: usize) -> Result<Vec<Record>> {
+        let all = self.list(&Filter { before: before.cloned(), ..Filter::default() }).await?;
+        Ok(all.into_iter().filter(|record| record.has_asked() && record.closed_by.is_empty()).take(most).collect())
+    }
+
+    async fn swap_closing(&self, id: &str, expected: &Bytes, new: &Bytes, jobs: &[Job]) -> Result<bool> {
+        self.run(Needs::Room, |state| state.data.swap_closing(id, expected, new, jobs)).await?
     }
 
     async fn read(&self, id: &str, after: u64, wait: bool) -> Result<Page> {

@@ -61,3 +61,22 @@ CREATE TABLE IF NOT EXISTS jobs (
 CREATE INDEX IF NOT EXISTS jobs_by_agent ON jobs (agent, due);
 CREATE INDEX IF NOT EXISTS jobs_by_waiting_since ON jobs (waiting_since);
 CREATE INDEX IF NOT EXISTS jobs_by_delegation_id ON jobs (delegation_id);
+
+-- A question that is in the inbox and has no closing is open, and its delegation is not removable.
+CREATE TABLE IF NOT EXISTS questions (
+    asker       INTEGER PRIMARY KEY REFERENCES delegations ON DELETE CASCADE,
+    asked       INTEGER NOT NULL, -- Its delegation's `created`.
+    is_in_inbox INTEGER NOT NULL,
+    closing     BLOB              -- A Closing.
+) STRICT;
+
+CREATE INDEX IF NOT EXISTS open_questions ON questions (asked) WHERE is_in_inbox AND closing IS NULL;
+
+CREATE TABLE IF NOT EXISTS entries (
+    name      TEXT PRIMARY KEY,
+    expires   INTEGER NOT NULL,
+    is_listed INTEGER NOT NULL,
+    value     BLOB NOT NULL
+) STRICT, WITHOUT ROWID;
+
+CREATE INDEX IF NOT EXISTS entries_by_expiry ON entries (expires);

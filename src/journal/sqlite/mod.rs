@@ -1,8 +1,10 @@
 //! The embedded store of detached work: one SQLite file, held by one process.
 
 mod blobs;
+mod entries;
 mod file;
 mod jobs;
+mod questions;
 mod retention;
 mod rows;
 mod worker;
@@ -20,7 +22,7 @@ use self::file::{Opened, Place};
 use self::worker::{Survives, Worker};
 use super::durable::{Change, Holds, Loaded, Watchers, within_budget};
 use super::store::{gap, unknown};
-use super::{Appended, Batch, Claimed, Filter, Job, Page, Record, Store, Wanted};
+use super::{Appended, Batch, Claimed, Filter, Job, Page, Position, Record, Store, Wanted};
 use crate::config::JournalConfig;
 use crate::error::Result;
 use crate::memory::Budget;
@@ -146,7 +148,8 @@ async fn sweep(database: Weak<Database>, age: Duration, size: usize) {
         let Some(Workers { writer, .. }) = database.workers.get() else { continue };
         let mut more = Ok(true);
         while more == Ok(true) {
-            more = writer.run(Survives::Crash, move |db| retention::sweep(db, age, size)).await;
+            more =
+                writer.run(Survives::Crash, move |db| Ok(retention::sweep(db, age, size)? | entries::sweep(db)?)).await;
         }
         if let (Err(error), false) = (&more, was_failing) {
             tracing::warn!(%error, "old delegations cannot be removed");
@@ -200,6 +203,23 @@ impl Store for Sqlite {
         let filter = filter.clone();
         let rows = self.query(move |db| rows::list(db, &filter)).await?;
         Ok(rows.into_iter().map(|(position, summary)| summary.into_listed(&position)).collect())
+    }
+
+    async fn summary(&self, id: &str) -> Result<Option<Record>> {
+        let owned = id.to_owned();
+        self.query(move |db| rows::summary(db, &owned)).await?.map(|summary| summary.decode(id)).transpose()
+    }
+
+    async fn open_questions(&self, before: Option<&Position>, most: usize) -> Result<Vec<Record>> {
+        let before = before.cloned();
+        let rows = self.query(move |db| questions::open(db, before.as_ref(), most)).await?;
+        Ok(rows.into_iter().map(|(position, summary)| summary.into_listed(&position)).collect())
+    }
+
+    async fn swap_closing(&self, id: &str, expected: &Bytes, new: &Bytes, jobs: &[Job]) -> Result<bool> {
+        let (owned, expected, new, jobs) = (id.to_owned(), expected.clone(), new.clone(), jobs.to_vec());
+        let swap = move |db: &Connection| questions::swap(db, &owned, &expected, &new, &jobs);
+        self.change(Survives::PowerLoss, swap).await?.ok_or_else(|| unknown(id))
     }
 
     async fn read(&self, id: &str, after: u64, wait: bool) -> Result<Page> {

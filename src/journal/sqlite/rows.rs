@@ -7,7 +7,7 @@ use rusqlite::types::Value;
 use rusqlite::{Connection, ErrorCode, OptionalExtension, Result, Row, params, params_from_iter};
 
 use super::blobs::{EVENTS, RECORD, ValueOrRoom};
-use super::jobs;
+use super::{jobs, questions};
 use crate::journal::batch::PAGE_BYTES;
 use crate::journal::durable::{Change, LABELS, Loaded, Orphan, StoredEvents, StoredRecord, UNCLAIMED, bare_record};
 use crate::journal::{Appended, Filter, Position, Record, Wanted};
@@ -109,12 +109,11 @@ fn write(db: &Connection, epoch: &str, head: &Head, change: &Change) -> Result<(
         )?
         .execute((head.key, epoch))?;
     }
+    if change.record.as_ref().is_some_and(|record| record.has_asked) {
+        questions::ask(db, head.key)?;
+    }
     if change.record.as_ref().is_some_and(|record| record.has_ended) {
-        db.prepare_cached(
-            "INSERT INTO removable (delegation, caller, ended, size)
-             SELECT key, caller, ended, size FROM sizes WHERE key = ?",
-        )?
-        .execute([head.key])?;
+        questions::make_removable(db, head.key)?;
     }
     Ok(())
 }
@@ -137,8 +136,10 @@ pub(super) fn set_remote_cancel(db: &Connection, id: &str, state: i32) -> Result
     .map(drop)
 }
 
-fn stored(row: &Row<'_>) -> Result<StoredRecord> {
-    Ok(StoredRecord { encoded: Bytes::from(row.get::<_, Vec<u8>>(0)?).into(), remote_cancel: row.get(1)? })
+/// The row begins with a record or a summary, its `remote_cancel` and its `closing`.
+pub(super) fn stored(row: &Row<'_>) -> Result<StoredRecord> {
+    let closing = row.get::<_, Option<Vec<u8>>>(2)?.unwrap_or_default().into();
+    Ok(StoredRecord { encoded: Bytes::from(row.get::<_, Vec<u8>>(0)?).into(), remote_cancel: row.get(1)?, closing })
 }
 
 /// `None` in place of the error of a damaged page, which is about this row and not the whole file.
@@ -153,11 +154,11 @@ fn unless_damaged<T>(result: Result<T>) -> Result<Option<T>> {
 pub(super) fn record(db: &Connection, id: &str, room: usize) -> Result<Option<Loaded<StoredRecord>>> {
     let Some(Head { key, .. }) = head(db, id)? else { return Ok(tombstone(db, id)?.map(Loaded::Whole)) };
     let mut select = db.prepare_cached(
-        "SELECT iif(length(record) <= ?2, record, x''), remote_cancel, length(record)
-         FROM delegations LEFT JOIN marks ON delegation = key WHERE key = ?1",
+        "SELECT iif(length(record) <= ?2, record, x''), remote_cancel, closing, length(record)
+         FROM delegations LEFT JOIN marks ON delegation = key LEFT JOIN questions ON asker = key WHERE key = ?1",
     )?;
     let loaded = select.query_row([key, UNCLAIMED as i64], |row| {
-        Ok(match row.get::<_, u32>(2)? as usize {
+        Ok(match row.get::<_, u32>(3)? as usize {
             ..=UNCLAIMED => Loaded::Whole(stored(row)?),
             size if size > room => Loaded::Needs(size),
             _ => Loaded::Whole(StoredRecord { encoded: RECORD.read(db, key)?, ..stored(row)? }),
@@ -166,8 +167,20 @@ pub(super) fn record(db: &Connection, id: &str, room: usize) -> Result<Option<Lo
     Ok(Some(unless_damaged(loaded)?.unwrap_or_default()))
 }
 
+/// The summary or the tombstone. One that is damaged is empty.
+pub(super) fn summary(db: &Connection, id: &str) -> Result<Option<StoredRecord>> {
+    let mut select = db.prepare_cached(
+        "SELECT summary, remote_cancel, closing
+         FROM delegations LEFT JOIN marks ON delegation = key LEFT JOIN questions ON asker = key WHERE id = ?",
+    )?;
+    match unless_damaged(select.query_row([id], stored).optional())? {
+        Some(None) => tombstone(db, id),
+        summary => Ok(Some(summary.flatten().unwrap_or_default())),
+    }
+}
+
 fn tombstone(db: &Connection, id: &str) -> Result<Option<StoredRecord>> {
-    db.prepare_cached("SELECT record, NULL FROM tombstones WHERE id = ?")?.query_row([id], stored).optional()
+    db.prepare_cached("SELECT record, NULL, NULL FROM tombstones WHERE id = ?")?.query_row([id], stored).optional()
 }
 
 pub(super) fn running(db: &Connection) -> Result<Vec<String>> {
@@ -177,7 +190,7 @@ pub(super) fn running(db: &Connection) -> Result<Vec<String>> {
 /// The delegation, if it is running and wanted. One whose summary is damaged has no known deadline, and is wanted.
 pub(super) fn orphan(db: &Connection, epoch: &str, id: &str, wanted: Wanted<'_>) -> Result<Option<Orphan>> {
     let Some(head) = head(db, id)?.filter(|head| !head.has_ended) else { return Ok(None) };
-    let select = "SELECT summary, NULL FROM delegations WHERE key = ?";
+    let select = "SELECT summary, NULL, NULL FROM delegations WHERE key = ?";
     let summary = unless_damaged(db.prepare_cached(select)?.query_row([head.key], stored))?;
     let summary = match summary.unwrap_or_default().decode(id) {
         Ok(summary) if !wanted.includes(&summary) => return Ok(None),
@@ -244,8 +257,8 @@ pub(super) fn list(db: &Connection, filter: &Filter) -> Result<Vec<(Position, St
     // With no statistics, the planner cannot tell that a task narrows a listing more than a caller does.
     let index = wanted.first().map_or("created", |(name, _)| name);
     let mut sql = format!(
-        "SELECT summary, remote_cancel, created, id
-         FROM delegations INDEXED BY by_{index} LEFT JOIN marks ON delegation = key WHERE true"
+        "SELECT summary, remote_cancel, closing, created, id FROM delegations INDEXED BY by_{index}
+         LEFT JOIN marks ON delegation = key LEFT JOIN questions ON asker = key WHERE true"
     );
     let mut values = Vec::new();
     for (name, value) in wanted {
@@ -262,7 +275,7 @@ pub(super) fn list(db: &Connection, filter: &Filter) -> Result<Vec<(Position, St
     }
     db.prepare_cached(&(sql + " ORDER BY created DESC, id DESC"))?
         .query_map(params_from_iter(values), |row| {
-            Ok((Position { micros: row.get(2)?, id: row.get(3)? }, stored(row)?))
+            Ok((Position { micros: row.get(3)?, id: row.get(4)? }, stored(row)?))
         })?
         .take(filter.most())
         .collect()

@@ -235,3 +235,10 @@ async fn a_file_that_cannot_grow_still_takes_removals() {
     until_removed(store, "a").await;
     assert_eq!(due(store, NOW).await, [""; 0]);
 }
+
+#[tokio::test]
+async fn retention_spares_a_question_until_it_is_closed() {
+    use crate::journal::tests::suite::{questions, retention};
+    let (store, _guard) = open(retention::short_lived()).await;
+    questions::retention_spares_a_question_until_it_is_closed(&*store).await;
+}

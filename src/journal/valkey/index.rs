@@ -4,7 +4,7 @@ use aws_lc_rs::digest::{SHA256, digest};
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 
-use crate::journal::durable::LABELS;
+use crate::journal::durable::{EncodedRecord, LABELS};
 use crate::journal::{Filter, Position};
 
 const ALL: &str = "all";
@@ -14,11 +14,12 @@ fn name(label: &str, value: &str) -> String {
     format!("{label}:{}", BASE64_URL_SAFE_NO_PAD.encode(&digest(&SHA256, value.as_bytes()).as_ref()[..18]))
 }
 
-/// The indexes that hold a record with these labels, with spaces between.
-pub(super) fn of_record(labels: &[String; 7]) -> String {
+/// The indexes that hold a record, with spaces between.
+pub(super) fn of_record(EncodedRecord { labels, has_asked, .. }: &EncodedRecord) -> String {
     // Only the empty caller can be asked for.
     let set = LABELS.iter().zip(labels).filter(|(label, value)| !value.is_empty() || **label == "caller");
-    set.map(|(label, value)| name(label, value)).chain([ALL.to_owned()]).collect::<Vec<_>>().join(" ")
+    let asked = has_asked.then(|| "questions".to_owned());
+    set.map(|(label, value)| name(label, value)).chain([ALL.to_owned()]).chain(asked).collect::<Vec<_>>().join(" ")
 }
 
 /// The indexes that a record must be in to match.

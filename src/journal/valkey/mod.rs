@@ -3,6 +3,7 @@
 //! Each replica has one lease, for all that it holds. Leases only decide when work is taken over: what keeps a stale
 //! owner out is the holder's token, which every append must match.
 
+mod entries;
 mod index;
 mod replicas;
 mod scripts;
@@ -120,9 +121,7 @@ impl ToRedisArgs for Write<'_> {
     fn write_redis_args<W: ?Sized + RedisWrite>(&self, out: &mut W) {
         (self.change.events.last(), &self.events[..]).write_redis_args(out);
         match &self.change.record {
-            Some(it) => {
-                (&self.record[..], &it.summary, index::of_record(&it.labels), it.has_ended).write_redis_args(out)
-            }
+            Some(it) => (&self.record[..], &it.summary, index::of_record(it), it.has_ended).write_redis_args(out),
             None => ("", "", "", "").write_redis_args(out),
         }
     }
@@ -148,10 +147,10 @@ impl ToRedisArgs for Wanted<'_> {
 }
 
 /// How scripts return a [`StoredRecord`].
-type RecordReply = (Vec<u8>, Option<i32>);
+type RecordReply = (Vec<u8>, Option<i32>, Option<Vec<u8>>);
 
-fn stored((encoded, remote_cancel): RecordReply) -> StoredRecord {
-    StoredRecord { encoded: Bytes::from(encoded).into(), remote_cancel }
+fn stored((encoded, remote_cancel, closing): RecordReply) -> StoredRecord {
+    StoredRecord { encoded: Bytes::from(encoded).into(), remote_cancel, closing: closing.unwrap_or_default().into() }
 }
 
 /// `None` if the script gave only its size.
@@ -189,7 +188,7 @@ impl Valkey {
         let reply: Option<(_, _, String, _, _, _)> = self.server.run(&scripts::HOLD, (&id, token, wanted)).await?;
         Ok(reply.map(|(record, summary, place, last, size, may_have_lost_writes)| {
             let position = Position { id, ..index::position(&place).unwrap_or_default() };
-            let summary = stored((summary, None)).into_listed(&position);
+            let summary = stored((summary, None, None)).into_listed(&position);
             Orphan { record: stored_if_small(record), summary, last, size, may_have_lost_writes }
         }))
     }
@@ -241,9 +240,9 @@ impl Store for Valkey {
             let mut staged = Staging::on(&self.server);
             let name = staged.name_for(room);
             let reply: Option<RecordReply> = self.server.run(&scripts::GET, (id, room, &name)).await?;
-            let Some((reply, remote_cancel)) = reply else { return Ok(Loaded::Whole(None)) };
+            let Some((reply, remote_cancel, closing)) = reply else { return Ok(Loaded::Whole(None)) };
             let loaded = staging::fetch(&self.server, reply, room, &name).await?;
-            Ok(loaded.map(|encoded| Some(StoredRecord { encoded, remote_cancel })))
+            Ok(loaded.map(|encoded| Some(StoredRecord { encoded, ..stored((Vec::new(), remote_cancel, closing)) })))
         };
         let (record, claim) = within_budget(&self.budget, load).await?;
         record.map(|record| record.decode_under(id, claim)).transpose()
@@ -260,6 +259,26 @@ impl Store for Valkey {
             records.extend(found.into_iter().filter_map(summary));
         }
         Ok(records)
+    }
+
+    async fn summary(&self, id: &str) -> Result<Option<Record>> {
+        let reply: Option<RecordReply> = self.server.run(&scripts::SUMMARY, id).await?;
+        reply.map(|reply| stored(reply).decode(id)).transpose()
+    }
+
+    async fn open_questions(&self, before: Option<&Position>, most: usize) -> Result<Vec<Record>> {
+        let args = (before.map(index::place).unwrap_or_default(), most);
+        let found: Vec<(String, RecordReply)> = self.server.run(&scripts::OPEN_QUESTIONS, args).await?;
+        Ok(found
+            .into_iter()
+            .filter_map(|(place, it)| Some(stored(it).into_listed(&index::position(&place)?)))
+            .collect())
+    }
+
+    async fn swap_closing(&self, id: &str, expected: &Bytes, new: &Bytes, jobs: &[Job]) -> Result<bool> {
+        let swapped: Option<bool> =
+            self.server.run(&scripts::SWAP_CLOSING, (id, &expected[..], &new[..], jobs)).await?;
+        swapped.ok_or_else(|| unknown(id))
     }
 
     async fn read(&self, id: &str, after: u64, wait: bool) -> Result<Page> {

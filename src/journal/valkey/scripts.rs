@@ -20,6 +20,7 @@ scripts! {
     CLAIM = "protobuf", "wanted", "claim";
     CLAIM_JOBS = "jobs", "claim_jobs";
     CREATE = "staging", "write", "create";
+    ENTRIES = "entries";
     FINISH_JOB = "jobs", "finish_job";
     GET = "staging", "get";
     GREET = "greet";
@@ -27,6 +28,7 @@ scripts! {
     HOLD = "staging", "protobuf", "wanted", "hold";
     LIST = "list";
     NOTES = "notes";
+    OPEN_QUESTIONS = "open_questions";
     OWNER = "owner";
     PUT_JOB = "jobs", "put_job";
     READ = "staging", "read";
@@ -35,5 +37,7 @@ scripts! {
     SET_NOTE = "set_note";
     SET_REMOTE_CANCEL = "set_remote_cancel";
     STAGE = "staging", "stage";
+    SUMMARY = "summary";
+    SWAP_CLOSING = "jobs", "swap_closing";
     SWEEP = "protobuf", "sweep";
 }

@@ -30,7 +30,7 @@ impl Tasks {
             page_token: &request.page_token,
         };
         let TaskPage { tasks: page, next_page_token, total } =
-            self.engine().tasks().stored().list(&self.caller.name, &self.agent, filter).await?;
+            self.engine().tasks().stored().list(&self.caller, &self.agent, filter).await?;
 
         let mut tasks = Vec::with_capacity(page.len());
         for served in &page {

@@ -92,7 +92,7 @@ impl Tasks {
     }
 
     async fn load(&self, id: &str) -> Result<ServedTask> {
-        Ok(self.engine().tasks().stored().load(&self.caller.name, &self.agent, id).await?)
+        Ok(self.engine().tasks().stored().load_own(&self.caller, &self.agent, id).await?)
     }
 
     pub(super) async fn get(&self, id: &str, history_length: Option<i32>) -> Result<Task> {

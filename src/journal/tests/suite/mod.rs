@@ -1,8 +1,10 @@
 //! The rules of [`Store`](crate::journal::Store), for any store.
 
+pub(crate) mod entries;
 pub(crate) mod events;
 pub(crate) mod holds;
 pub(crate) mod jobs;
+pub(crate) mod questions;
 pub(crate) mod records;
 pub(crate) mod retention;
 
@@ -13,6 +15,8 @@ macro_rules! store_suite {
         mod suite {
             $crate::journal::tests::store_suite! {
                 $open:
+                entries::a_commit_changes_all_or_nothing,
+                entries::a_scan_finds_what_is_listed_and_has_not_expired,
                 events::a_repeated_append_doubles_nothing,
                 events::an_append_that_leaves_a_gap_changes_nothing,
                 events::nothing_follows_the_end,
@@ -31,6 +35,8 @@ macro_rules! store_suite {
                 jobs::a_job_waits_a_day_for_a_replica_with_its_agent,
                 jobs::jobs_are_put_with_their_append_or_not_at_all,
                 jobs::an_outcome_wakes_its_own_webhooks_and_nothing_else,
+                questions::one_closing_wins_and_can_be_taken_back,
+                questions::a_closing_outlasts_later_writes_of_the_record,
                 records::listings_filter_and_page_newest_first,
                 records::a_rare_match_is_found_among_many,
                 records::listings_hold_summaries,

@@ -304,3 +304,10 @@ async fn what_a_replica_of_format_1_removes_no_longer_counts() {
     assert_eq!(server.command::<Vec<String>>("ZRANGE baton:counted 0 -1"), ["b", "c"]);
     assert_eq!(server.command::<Vec<String>>("ZRANGE baton:counted:shares 0 -1"), ["search"]);
 }
+
+#[tokio::test]
+async fn retention_spares_a_question_until_it_is_closed() {
+    use crate::journal::tests::suite::{questions, retention};
+    let (store, _guard) = open(retention::short_lived()).await;
+    questions::retention_spares_a_question_until_it_is_closed(&*store).await;
+}

@@ -2,9 +2,8 @@
 local id, holder, place = unpack(args)
 local key = prefix .. 'record:' .. id
 if call('EXISTS', key) == 1 then
-  local other = call('HMGET', key, 'remote_cancel', 'holder')
   -- The same holder means that this very call is being repeated.
-  return other[2] ~= holder and { staged_record(key, 0), other[1] }
+  return call('HGET', key, 'holder') ~= holder and with_marks(key, staged_record(key, 0))
 end
 args[5], args[6] = unstaged(args[5]), unstaged(args[6])
 renew()

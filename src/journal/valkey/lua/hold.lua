@@ -17,7 +17,8 @@ end
 call('HSET', key, 'holder', holder, 'serial', 0)
 -- Format 1 has no stamps.
 call('HSETNX', key, 'epoch', epoch)
-local it = call('HMGET', key, 'holder', 'remote_cancel', 'summary', 'place', 'last', 'bytes', 'epoch')
+local summary, place, last, bytes, stamp = unpack(call('HMGET', key, 'summary', 'place', 'last', 'bytes', 'epoch'))
 local entries = call('XLEN', prefix .. 'events:' .. id)
-local size = (tonumber(it[6]) or 0) - RECORD_OVERHEAD - #(it[3] or '') - entries * BATCH_OVERHEAD
-return { { staged_record(key, 0), it[2] }, it[3] or '', it[4] or '', it[5] or 0, math.max(size, 0), it[7] ~= epoch and 1 or 0 }
+local size = (tonumber(bytes) or 0) - RECORD_OVERHEAD - #(summary or '') - entries * BATCH_OVERHEAD
+local record = with_marks(key, staged_record(key, 0))
+return { record, summary or '', place or '', last or 0, math.max(size, 0), stamp ~= epoch and 1 or 0 }

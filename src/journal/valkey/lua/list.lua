@@ -18,8 +18,8 @@ for _, place in ipairs(places) do
     matches = matches and (index == smallest or call('ZSCORE', index, place))
   end
   if matches then
-    local stored = call('HMGET', prefix .. 'record:' .. string.sub(place, 17), 'summary', 'remote_cancel')
-    table.insert(found, { place, { stored[1] or '', stored[2] } })
+    local key = prefix .. 'record:' .. string.sub(place, 17)
+    table.insert(found, { place, with_marks(key, call('HGET', key, 'summary')) })
     if #found == most then
       return { false, found }
     end

@@ -7,13 +7,14 @@
 --   ended            sorted set: id -> when it ended. Retention removes nothing else.
 --   bytes            what all delegations take. Only format 1 goes by it.
 --   index:LABEL      sorted set of places (16 hex digits of creation time, then the id), one for each label's value
---   record:ID        hash: record, summary, place, indexes, last, ended, bytes, holder, serial, epoch, remote_cancel.
---                    That of a tombstone has only record and tombstone, and expires.
+--   index:questions  the same, of those with an open question. They are not in `ended`.
+--   record:ID        hash: record, summary, place, indexes, last, ended, bytes, holder, serial, epoch, remote_cancel,
+--                    closing. That of a tombstone has only record and tombstone, and expires.
 --   events:ID        stream: one entry for each append, whose id is the sequence of its last event
 --   notes:ID         hash
 --   watchers:ID      set: the channels to tell of the next append
--- and those of jobs.lua, staging.lua, sweep.lua and adopt.lua. A key or a field can be added with no new format, if a replica that
--- does not know it can leave it alone.
+-- and those of entries.lua, jobs.lua, staging.lua, sweep.lua and adopt.lua. A key or a field can be added with no new
+-- format, if a replica that does not know it can leave it alone.
 local prefix, replica, lease, epoch = ARGV[1], ARGV[2], tonumber(ARGV[3]), ARGV[4]
 local args = { unpack(ARGV, 5) }
 local call = redis.call
@@ -79,5 +80,16 @@ local function unindex(key)
   for index in string.gmatch(indexes or '', '%S+') do
     call('ZREM', prefix .. 'index:' .. index, place)
   end
+end
+
+
+-- Whether a record with these indexes has put a question in the inbox.
+local function has_asked(indexes)
+  return string.find(indexes or '', ' questions', 1, true)
+end
+
+-- A record or a summary, with what is kept beside it.
+local function with_marks(key, record)
+  return { record or '', unpack(call('HMGET', key, 'remote_cancel', 'closing')) }
 end
 

@@ -28,9 +28,16 @@ local function write(id, stored_last, last, events, record, summary, indexes, en
     for index in string.gmatch(indexes, '%S+') do
       call('ZADD', prefix .. 'index:' .. index, 0, place)
     end
+    local is_open = has_asked(indexes)
+    if is_open and call('HEXISTS', key, 'closing') == 1 then
+      call('ZREM', prefix .. 'index:questions', place)
+      is_open = false
+    end
     if ended == '1' then
       call('SREM', prefix .. 'held:' .. replica, id)
-      call('ZADD', prefix .. 'ended', now(), id)
+      if not is_open then
+        call('ZADD', prefix .. 'ended', now(), id)
+      end
     end
   end
 end
