@@ -1,35 +1,27 @@
-"""An internal agent. With grpcio-tools installed: PYTHONPATH=proto python examples/internal_agent.py 50051"""
+"""An internal agent: python examples/internal_agent.py 50051"""
 
 import asyncio
-import json
 import sys
 from collections.abc import AsyncIterator
-from typing import Any
 
-import grpc
-
-pb, rpc = grpc.protos_and_services("baton/v1/internal_agent.proto")
+from baton_gateway.agent import Ask, Step, ToolCall, ToolResult, Turn, serve
 
 
-class Weather:
-    async def Run(self, request: Any, context: Any) -> AsyncIterator[Any]:
-        if not request.history and " in " not in request.text:
-            yield pb.RunResponse(question="Which city?")
-            return
-        city = request.text.split(" in ")[-1].strip("?")
-        yield pb.RunResponse(tool_call={"id": "1", "name": "forecast", "arguments": json.dumps({"city": city})})
-        yield pb.RunResponse(tool_result={"id": "1", "name": "forecast", "result": json.dumps({"celsius": 21})})
-        for token in ("It is ", "21 °C ", f"in {city}."):
-            yield pb.RunResponse(text=token)
+async def weather(turn: Turn) -> AsyncIterator[Step]:
+    if not turn.history and " in " not in turn.text:
+        yield Ask("Which city?")
+        return
+    city = turn.text.split(" in ")[-1].strip("?")
+    yield ToolCall(id="1", name="forecast", arguments={"city": city})
+    yield ToolResult(id="1", name="forecast", result={"celsius": 21})
+    for token in ("It is ", "21 °C ", f"in {city}."):
+        yield token
 
 
 async def main(port: str) -> None:
-    server = grpc.aio.server()
-    rpc.add_InternalAgentServicer_to_server(Weather(), server)
-    bound = server.add_insecure_port(f"127.0.0.1:{port}")
-    await server.start()
-    print("listening", bound, flush=True)
-    await server.wait_for_termination()
+    server = await serve(weather, f"127.0.0.1:{port}")
+    print("listening", server.port, flush=True)
+    await server.wait()
 
 
 asyncio.run(main(sys.argv[1]))

@@ -1,46 +1,13 @@
-//! The examples do what they say, against a real agent.
+//! The examples do what they say, against a real agent. Those on the client packages are in `tests/clients`.
 
 #[allow(dead_code, reason = "its `main` only reads the command line")]
 #[path = "../../examples/supervisor.rs"]
 mod supervisor;
 
-use std::process::Command;
-
 use crate::support::*;
 
 async fn gateway() -> Gateway {
     Gateway::before(&Peer::shared(Sdk::Python1).await.url()).await
-}
-
-async fn assert_streams(client: impl Fn() -> Command) {
-    let shown = run(client().args(["agent", "tools"])).await.success();
-    assert_eq!(shown, "[calling version_service__version]\nThe server runs v3.1.8.\n[STATE_COMPLETED] \n");
-    for (arguments, words) in [(["nobody", "hi"], "known agents: agent"), (["agent", "crash"], "agent \"agent\"")] {
-        let failed = run(client().args(arguments)).await;
-        assert!(failed.status.code() == Some(1) && failed.stderr.contains(words), "{failed:?}");
-    }
-}
-
-#[tokio::test]
-async fn the_python_client_streams_over_grpc() {
-    let gateway = gateway().await;
-    assert_streams(|| {
-        let mut client = python(Python::Tools, "examples/grpc_client.py");
-        client.env("BATON_GATEWAY", gateway.grpc_url());
-        client
-    })
-    .await;
-}
-
-#[tokio::test]
-async fn the_node_client_streams_over_http() {
-    let gateway = gateway().await;
-    assert_streams(|| {
-        let mut client = node("examples/http_client.mjs");
-        client.env("BATON_URL", gateway.url(""));
-        client
-    })
-    .await;
 }
 
 #[tokio::test]

@@ -30,12 +30,6 @@ async fn tells_the_weather(url: &str) {
 }
 
 #[tokio::test]
-async fn the_python_example_asks_calls_a_tool_and_answers() {
-    let example = Peer::spawn(python(Python::Tools, "examples/internal_agent.py").arg("0")).await;
-    tells_the_weather(&format!("grpc://{}", example.address)).await;
-}
-
-#[tokio::test]
 async fn the_rust_example_asks_calls_a_tool_and_answers() {
     let (address, _server) = serve_internal(Arc::new(example::Weather));
     tells_the_weather(&format!("grpc://{address}")).await;

@@ -1,0 +1,79 @@
+// The TypeScript client against a gateway that works. test_packages.py compiles and runs it.
+
+import assert from "node:assert/strict";
+import { test } from "node:test";
+import { Baton, HandoffError, RefusedError, UnreachableError } from "baton-gateway";
+
+const baton = new Baton();
+
+async function all<T>(items: AsyncIterable<T>): Promise<T[]> {
+  const found = [];
+  for await (const item of items) found.push(item);
+  return found;
+}
+
+test("a stream is folded by lane", async () => {
+  const stream = baton.stream("internal", "work");
+  assert.equal((await all(stream.text())).join(""), "Looking.\n\nOne\u2028two\x85 🙂.");
+  const { main, lanes } = stream.view;
+  assert.deepEqual([main.answer, main.thinking, main.state], ["One\u2028two\x85 🙂.", "Hmm.", "STATE_COMPLETED"]);
+  assert.deepEqual(main.tools.get("c1")?.result?.result, { data: null });
+  const scout = lanes.get("c1");
+  assert.deepEqual([scout?.name, scout?.text, scout?.state], ["scout", "Private words.", "STATE_COMPLETED"]);
+});
+
+test("a rewritten answer follows the first, and replaces it in the view", async () => {
+  const stream = baton.stream("internal", "rewrite");
+  assert.equal((await all(stream.text())).join(""), "Draft\n\nFinal");
+  assert.equal(stream.view.main.answer, "Final");
+});
+
+test("a result has whole files, and options reach the gateway", async () => {
+  const parts = [{ raw: "AP8=", filename: "two.bin" }];
+  const options = { parts, requestId: "typescript", budget: { tokens: 9 } };
+  const result = await baton.delegate("internal", "mirror", options);
+  assert.deepEqual(result.outcome.artifacts?.[0].parts, parts);
+  assert.deepEqual(result.request?.budget, { tokens: "9" });
+  assert.equal((await baton.start("internal", "mirror", options)).id, result.id);
+});
+
+test("a verdict is a result, and each other ending has its class", async () => {
+  assert.equal((await baton.delegate("agent", "fail")).outcome.error?.message, "The quota is used up.");
+  await assert.rejects(
+    baton.delegate("no?body", "hi"),
+    (error) => error instanceof RefusedError && error.reason === "UNKNOWN_AGENT" && error.status === 404,
+  );
+  await assert.rejects(
+    baton.delegate("agent", "slow 600", { timeoutMs: 300 }),
+    (error) => error instanceof HandoffError && error.reason === "DEADLINE_EXCEEDED" && Boolean(error.delegationId),
+  );
+  const badGateway = async () => new Response("<html>", { status: 502 });
+  await assert.rejects(new Baton({ retryForMs: 300, fetch: badGateway }).delegate("agent", "hi"), UnreachableError);
+});
+
+test("leaving a stream cancels the work, and leaving a watch does not", async () => {
+  const stream = baton.stream("agent", "slow 600");
+  for await (const _ of stream) {
+    for await (const _ of baton.watch(stream.id)) break;
+    assert.equal((await baton.get(stream.id)).outcome, undefined);
+    break;
+  }
+  assert.equal((await baton.get(stream.id)).state, "STATE_CANCELED");
+});
+
+test("closing a stream ends a read that waits, and cancels the work", async () => {
+  const stream = baton.stream("agent", "slow 600");
+  await stream[Symbol.asyncIterator]().next();
+  const waiting = assert.rejects(stream.result(), { name: "AbortError" });
+  await stream.close();
+  await waiting;
+  assert.equal((await baton.get(stream.id)).state, "STATE_CANCELED");
+});
+
+test("the trace is taken from headers in any form", async () => {
+  const traceId = "4bf92f3577b34da6a3ce929d0e0e4736";
+  const headers = { Traceparent: `00-${traceId}-00f067aa0ba902b7-01`, authorization: "not passed on" };
+  for (const request of [headers, { headers }, new Headers(headers), new Request("http://agent", { headers })]) {
+    assert.equal((await baton.within(request).delegate("agent", "hi")).traceId, traceId);
+  }
+});
