@@ -16,6 +16,8 @@ use crate::memory::{COPIES, Claim, Purpose, STALL};
 const EARNEST: usize = 64 << 10;
 /// A client that sends less than this within [`STALL`] is stalling.
 const PROGRESS: usize = 64 << 10;
+/// A body is slow if less than one part in this many of it comes within [`STALL`].
+const SLOW: usize = 8;
 
 /// Why a body was not read.
 #[derive(Debug)]
@@ -46,6 +48,7 @@ pub(super) async fn read(
     }
     // Most bodies come in one piece, which is not copied.
     let (mut first, mut joined, mut pace) = (Bytes::new(), Vec::new(), Pace::default());
+    let mut is_slow = false;
     while let Some(piece) = pace.next_piece(&mut body, claim).await? {
         let size = first.len() + joined.len() + piece.len();
         let start = [&first[..], &joined, &piece].into_iter().find(|bytes| !bytes.is_empty()).unwrap_or_default();
@@ -54,8 +57,14 @@ pub(super) async fn read(
             return Err(Unread::OverLimit);
         }
         let room = if size < EARNEST { size } else { length };
-        if !claim.covers(Purpose::Request, COPIES * room) {
-            if let Err(error) = claim.grow(Purpose::Request, COPIES * room).await {
+        if !is_slow && pace.is_slow(size, room) && claim.budget().is_wanted() {
+            // From here on it holds only what has come, and asks for the rest at its end.
+            is_slow = true;
+            claim.set(Purpose::Request, size);
+        }
+        let needed = if is_slow { size } else { COPIES * room };
+        if !claim.covers(Purpose::Request, needed) {
+            if let Err(error) = claim.grow(Purpose::Request, needed).await {
                 drop((first, joined, piece));
                 claim.set(Purpose::Request, 0);
                 discard(body, limit.0 - size).await;
@@ -71,6 +80,7 @@ pub(super) async fn read(
             joined.extend_from_slice(&piece);
         }
     }
+    claim.grow(Purpose::Request, COPIES * joined.len()).await?;
     Ok(if joined.is_empty() { first } else { joined.into() })
 }
 
@@ -88,6 +98,8 @@ pub(super) async fn discard(mut body: Body, mut most: usize) {
 struct Pace {
     since: Option<Instant>,
     bytes: usize,
+    /// When its speed was last judged, and how much had come by then.
+    judged: Option<(Instant, usize)>,
 }
 
 impl Pace {
@@ -109,14 +121,27 @@ impl Pace {
         let piece = frame.transpose().map_err(broke_off)?.map(|frame| frame.into_data().unwrap_or_default());
         self.bytes += piece.as_ref().map_or(0, Bytes::len);
         if self.bytes >= PROGRESS {
-            *self = Pace::default();
+            (self.since, self.bytes) = (None, 0);
         }
         Ok(piece)
     }
 
     /// The time spent waiting for memory is not the client's fault.
     fn forgive_wait(&mut self) {
-        self.since = None;
+        (self.since, self.judged) = (None, None);
+    }
+
+    /// Whether a body of `length` bytes, of which `size` have come, has lately been slow.
+    fn is_slow(&mut self, size: usize, length: usize) -> bool {
+        if size < EARNEST {
+            return false;
+        }
+        let (then, had) = *self.judged.get_or_insert_with(|| (Instant::now(), size));
+        let is_due = then.elapsed() >= STALL / 2;
+        if is_due {
+            self.judged = Some((Instant::now(), size));
+        }
+        is_due && (size - had) as f64 / then.elapsed().div_duration_f64(STALL) < (length / SLOW) as f64
     }
 }
 

@@ -71,7 +71,8 @@ impl Takeover {
         if claimed.is_summary {
             self.launcher.shutdown.spawn(self.clone().load_and_resume(claimed, stop));
         } else {
-            self.start_driver(claimed, stop);
+            let unread = claimed.is_damaged.then_some(Reason::JournalDamaged);
+            self.start_driver(claimed, unread, stop);
         }
     }
 
@@ -82,7 +83,9 @@ impl Takeover {
         let loaded = shutdown.until_draining(store.get(claimed.record.id())).await;
         let has_time = runtime::instant_of(claimed.record.delegation.deadline_time) > Instant::now();
         match loaded.map(|loaded| loaded.map_err(|error| error.reason())) {
-            Some(Ok(Some(record))) if !record.has_ended() => self.start_driver(Claimed { record, ..claimed }, stop),
+            Some(Ok(Some(record))) if !record.has_ended() => {
+                self.start_driver(Claimed { record, ..claimed }, None, stop)
+            }
             // It waits for a gateway with more memory, like work whose agent this one lacks.
             Some(Err(Reason::TooLarge)) if stop.is_none() && has_time => {
                 let id = claimed.record.id();
@@ -90,15 +93,15 @@ impl Takeover {
                 shutdown.until_draining(sleep(TOO_LARGE_PAUSE)).await;
                 store.release(id).await;
             }
-            Some(Err(Reason::JournalDamaged | Reason::TooLarge)) => {
-                self.start_driver(Claimed { is_damaged: true, ..claimed }, stop);
+            Some(Err(reason @ (Reason::JournalDamaged | Reason::TooLarge))) => {
+                self.start_driver(claimed, Some(reason), stop);
             }
             _ => store.release(claimed.record.id()).await,
         }
     }
 
-    fn start_driver(&self, claimed: Claimed, stop: Option<Stop>) {
-        let Claimed { mut record, last, size, may_have_lost_writes, is_damaged, .. } = claimed;
+    fn start_driver(&self, claimed: Claimed, unread: Option<Reason>, stop: Option<Stop>) {
+        let Claimed { mut record, last, size, may_have_lost_writes, .. } = claimed;
         // The delegation's own claim takes the place of the one under which its record was read.
         let _read_under = std::mem::take(&mut record.large);
         let delegation = &record.delegation;
@@ -123,7 +126,7 @@ impl Takeover {
             trace: parse_traceparent(&record.traceparent),
             emit_handoff: record.delegation.outcome.is_none(),
             parent_agent: String::new(),
-            restore: Some(Restore { last, size, is_damaged }),
+            restore: Some(Restore { last, size, unread }),
             claim: None,
             record,
             agent,

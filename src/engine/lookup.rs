@@ -119,11 +119,21 @@ impl Lookup {
         Err(Error::new(Reason::JournalUnavailable, message).with("delegation_id", id))
     }
 
+    /// Running work that is too large for this gateway to read can still be canceled.
+    async fn find_to_cancel(&self, caller: &Caller, id: &str) -> Result<(Record, Place)> {
+        match self.find(caller, id).await {
+            Err(error) if error.reason() == Reason::TooLarge => {
+                Some(self.summary(caller, id).await?).filter(|(summary, _)| !summary.has_ended()).ok_or(error)
+            }
+            found => found,
+        }
+    }
+
     async fn keep_canceling(&self, caller: &Caller, id: &str, canceling: &mut Canceling) -> Result<()> {
         // A delegation that runs here is stopped whatever the store is doing.
         let is_callers = |Lineage { caller: owner, user, .. }: &Lineage| caller.is_admin || caller.is(owner, user);
         if !self.cluster.running().get(id).is_some_and(|handle| is_callers(&handle.lineage)) {
-            let (record, _) = self.find(caller, id).await?;
+            let (record, _) = self.find_to_cancel(caller, id).await?;
             if record.has_ended() {
                 canceling.ended = Some(record.delegation);
                 return Ok(());
@@ -140,7 +150,7 @@ impl Lookup {
             let is_stored = unstored.is_none();
             let record = match unstored {
                 Some(ending) => ending.record,
-                None => match self.find(caller, id).await {
+                None => match self.find_to_cancel(caller, id).await {
                     Ok((record, _)) if record.has_ended() => record,
                     Ok(_) => continue,
                     Err(error) if error.reason() != Reason::JournalUnavailable => return Err(error),

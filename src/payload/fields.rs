@@ -117,13 +117,25 @@ impl LargeFields {
             return;
         }
         message.visit(&mut |slot| {
-            let Some(bytes) = self.behind(slot.bytes()).map(|field| field.bytes.clone().split_to(most)) else { return };
-            match slot {
-                Slot::Bytes(slot) => *slot = bytes.into_bytes(),
-                Slot::Text(slot) | Slot::Json(slot) => {
-                    *slot = String::from_utf8(bytes.into_vec())
-                        .unwrap_or_else(|cut| String::from_utf8_lossy(cut.as_bytes()).into_owned());
-                }
+            if let Some(bytes) = self.behind(slot.bytes()).map(|field| field.bytes.clone().split_to(most)) {
+                fill(slot, bytes);
+            }
+        });
+    }
+
+    /// Like [`restore`](Self::restore), but bytes that nobody else has are freed as they are copied.
+    #[inline]
+    pub(super) fn give_back(mut self, message: &mut impl Payload) {
+        if self.is_empty() {
+            return;
+        }
+        let mut fields = Vec::new();
+        message.visit(&mut |slot| fields.push(self.behind(slot.bytes()).map(|field| field.bytes.clone())));
+        self.table().fields.clear();
+        let mut fields = fields.into_iter();
+        message.visit(&mut |slot| {
+            if let Some(bytes) = fields.next().flatten() {
+                fill(slot, bytes);
             }
         });
     }
@@ -195,6 +207,16 @@ impl LargeFields {
             let inner = value.strip_prefix(before.as_bytes())?.strip_suffix(after.as_bytes())?;
             self.get(number_in(inner.strip_prefix(MARK.as_bytes()).filter(|digits| digits.len() == NUMBER_LEN)?)?)
         })
+    }
+}
+
+fn fill(slot: Slot<'_>, bytes: Rope) {
+    match slot {
+        Slot::Bytes(slot) => *slot = bytes.into_bytes(),
+        Slot::Text(slot) | Slot::Json(slot) => {
+            *slot = String::from_utf8(bytes.into_vec())
+                .unwrap_or_else(|cut| String::from_utf8_lossy(cut.as_bytes()).into_owned());
+        }
     }
 }
 

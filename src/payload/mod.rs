@@ -4,6 +4,7 @@
 //! takes the long fields out of a message as shared bytes, and leaves short stand-ins. What remains is cheap to clone
 //! and to encode, and its encoding is then written out in pieces, with the shared bytes in place of the stand-ins.
 
+mod collector;
 mod fields;
 mod json;
 mod protobuf;
@@ -15,6 +16,7 @@ mod tests;
 mod text;
 pub(crate) mod values;
 
+pub(crate) use collector::Collector;
 pub(crate) use fields::LargeFields;
 pub(crate) use json::JsonPieces;
 pub(crate) use rope::Rope;

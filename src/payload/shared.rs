@@ -17,7 +17,7 @@ impl<T: Payload> Shared<T> {
     }
 
     pub(crate) fn into_whole(mut self) -> T {
-        self.large.restore(&mut self.message);
+        self.large.give_back(&mut self.message);
         self.message
     }
 }

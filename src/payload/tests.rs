@@ -101,3 +101,26 @@ fn a_protobuf_message_may_have_many_parts_but_not_endless_empty_ones() {
     };
     assert!(decodes(150_000) && !decodes(300_000));
 }
+
+#[test]
+fn a_repeated_field_is_collected_once_wherever_the_pieces_end_and_damage_is_left_as_it_is() {
+    let text: String = (0..LARGE).map(|number| number.to_string()).collect();
+    let almost = format!("{}!", &text[..text.len() - 1]);
+    let encoded =
+        delegation(text.clone(), vec![Part::text(&text), Part::text("short"), Part::text(&text)]).encode_to_vec();
+    let unlike = delegation(text.clone(), vec![Part::text(almost)]).encode_to_vec();
+    let damaged = [&encoded[..1], &[0xFF; 20], &encoded].concat();
+    for size in [1, 7, 4096, usize::MAX] {
+        let collect = |bytes: &[u8]| {
+            let mut collector = Collector::new(Delegation::field);
+            bytes.chunks(size).for_each(|piece| collector.push(piece));
+            let footprint = collector.footprint();
+            assert!(collector.finish().into_vec() == bytes);
+            footprint
+        };
+        assert_eq!(collect(&encoded), encoded.len() - 2 * text.len());
+        for bytes in [&unlike[..], &damaged, &encoded[..encoded.len() / 2]] {
+            collect(bytes);
+        }
+    }
+}

@@ -107,6 +107,9 @@ impl Timeline {
     fn give_outcome(&mut self, state: State, error: Option<proto::Error>, out: &mut Output<'_>) {
         self.seal_answer(state, out);
         let (answer, mut artifacts) = self.answer_and_artifacts(out);
+        if state.is_question() {
+            self.large.restore(&mut artifacts);
+        }
         let (question, input_request) = state.is_question().then(|| self.question(state, &artifacts, out)).unzip();
         self.share(&mut artifacts);
         let words = self.task.verdict().map(|verdict| verdict.words.as_str()).filter(|words| !words.is_empty());
@@ -144,9 +147,9 @@ impl Timeline {
     }
 
     pub(super) fn answer_and_artifacts(&mut self, out: &mut Output<'_>) -> (String, Vec<Artifact>) {
-        let (mut answer, large) = (String::new(), &mut self.large);
-        self.lanes.write(MAIN, out, |text, _| answer = text.share_answer(large));
-        (answer, self.lanes[MAIN].text.artifacts())
+        let (mut assembled, large) = (Default::default(), &mut self.large);
+        self.lanes.write(MAIN, out, |text, _| assembled = (text.share_answer(large), text.artifacts(large)));
+        assembled
     }
 
     /// An outcome is copied for its event, its record and its caller.

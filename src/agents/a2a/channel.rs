@@ -13,8 +13,12 @@ use url::Url;
 
 use super::client::{Client, Request};
 use super::failure::Failure;
+use super::metered::Metered;
 use crate::error::{Error, Reason, Result};
-use crate::net::{Effect, Response, causes, root_cause};
+use crate::memory::Claim;
+use crate::net::{Effect, causes, root_cause};
+
+type Response = http::Response<Metered>;
 
 /// One delegation's way to one gRPC server. Requests must be single messages.
 #[derive(Clone)]
@@ -24,11 +28,13 @@ pub(in crate::agents) struct Channel {
     pub(in crate::agents) url: Url,
     pub(in crate::agents) passed_on: Arc<HeaderMap>,
     pub(in crate::agents) effect: Effect,
+    /// The delegation's memory, which grows for a large message before that is read.
+    pub(in crate::agents) memory: Option<Arc<Claim>>,
 }
 
 impl Channel {
     async fn send(self, request: http::Request<tonic::body::Body>) -> Result<Response> {
-        let Channel { client, mut url, passed_on, effect } = self;
+        let Channel { client, mut url, passed_on, effect, memory } = self;
         let (head, body) = request.into_parts();
         // The message is kept whole so that it can be sent again after a 401.
         let body = body.collect().await.map_err(|status| Error::new(Reason::Internal, status.message()))?.to_bytes();
@@ -47,7 +53,7 @@ impl Channel {
         };
         let response = client.send(request).await?;
         if response.status() == StatusCode::OK || response.headers().contains_key("grpc-status") {
-            return Ok(response);
+            return Ok(response.map(|body| Metered::new(body, memory)));
         }
         let failure = Failure::of_response(target, response, &client.secrets(&passed_on)).await;
         if failure.ran_nothing() {

@@ -8,6 +8,7 @@ pub(super) mod client;
 pub(crate) mod extension;
 mod failure;
 mod hosted;
+mod metered;
 mod profile;
 pub(crate) mod proto;
 mod quote;

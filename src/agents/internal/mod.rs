@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use http::HeaderMap;
 use http::uri::PathAndQuery;
 use tokio::time::{Instant, timeout};
 use tonic::{Code, Request, Response, Status};
@@ -51,14 +50,20 @@ impl Internal {
         })
     }
 
-    fn channel(&self, passed_on: Arc<HeaderMap>, effect: Effect) -> Channel {
-        Channel { client: self.client.clone(), url: self.url.clone(), passed_on, effect }
+    fn channel(&self, call: &CallContext, effect: Effect) -> Channel {
+        Channel {
+            client: self.client.clone(),
+            url: self.url.clone(),
+            passed_on: call.headers.clone(),
+            effect,
+            memory: call.memory.clone(),
+        }
     }
 
     /// Asks `grpc.health.v1`. A server that does not have it shows by saying so that it is up.
     async fn check_health(&self) -> Result<()> {
         const NOT_SERVING: i32 = 2;
-        let channel = self.channel(Arc::default(), Effect::Repeatable);
+        let channel = self.channel(&CallContext::default(), Effect::Repeatable);
         let mut grpc = tonic::client::Grpc::new(channel.clone());
         // On the wire, the request is an empty message and the response a wrapped number.
         let path = PathAndQuery::from_static("/grpc.health.v1.Health/Check");
@@ -149,7 +154,7 @@ impl Transport for Internal {
     async fn send(&self, call: &CallContext, outgoing: &Outgoing) -> Result<Reply> {
         let (request, deadline) = (request(outgoing, call.deadline), call.deadline);
         let mut steps = request.get_ref().message.as_ref().map(Steps::answering).unwrap_or_default();
-        let channel = self.channel(call.headers.clone(), Effect::StartsWork(outgoing.gate.clone()));
+        let channel = self.channel(call, Effect::StartsWork(outgoing.gate.clone()));
         let mut client = InternalAgentClient::new(channel.clone()).max_decoding_message_size(self.client.event_size.0);
 
         // The task comes first, so that callers know its ids before the agent has said anything.

@@ -21,7 +21,7 @@ use crate::agents::a2a::proto::*;
 use crate::agents::a2a::wire::Dialect;
 use crate::conversation::Webhook;
 use crate::engine::Caller;
-use crate::memory::{Claim, Purpose};
+use crate::memory::{COPIES, Claim, Purpose};
 use crate::payload::{self, values};
 use crate::proto::Update;
 
@@ -37,8 +37,8 @@ pub(crate) fn service(door: &Arc<Door>) -> A2aServiceServer<Grpc> {
 impl Grpc {
     fn open<T>(&self, request: Request<T>, tenant: fn(&T) -> &str) -> Result<(Tasks, T, HeaderMap), Status> {
         let (metadata, extensions, message) = request.into_parts();
-        // A delegation claims its own memory.
-        extensions.get::<Arc<Claim>>().inspect(|claim| claim.set(Purpose::Request, 0));
+        // A delegation claims its own memory, and the message is kept beside it.
+        extensions.get::<Arc<Claim>>().inspect(|claim| claim.set(Purpose::Request, claim.held() / COPIES));
         let headers = metadata.into_headers();
         let version = headers.get("a2a-version").map(|value| String::from_utf8_lossy(value.as_bytes()));
         if version_named(&version.unwrap_or_default())? == Some(Dialect::V0_3) {

@@ -16,6 +16,8 @@ mod view;
 
 use std::sync::{Arc, OnceLock};
 
+use tokio::sync::Mutex;
+
 pub(super) use self::{
     card::{PATHS as CARD_PATHS, UNNAMED_PATH as UNNAMED_CARD_PATH},
     grpc::service,
@@ -29,6 +31,7 @@ pub(super) struct Door {
     engine: Engine,
     /// Where this gateway's gRPC listener is, for cards when no public address is configured.
     grpc_port: OnceLock<u16>,
+    large_replay: Arc<Mutex<()>>,
     _webhooks: Arc<Delivery>,
 }
 
@@ -42,7 +45,9 @@ impl Door {
         {
             tracing::warn!("A2A tasks will not survive a restart; set --state-dir or journal.valkey_url");
         }
-        let _webhooks = engine.tasks().webhooks().deliver_with(Box::new(tasks::TaskWriter(engine.clone())));
-        Arc::new(Door { engine: engine.clone(), grpc_port: OnceLock::new(), _webhooks })
+        let large_replay = Arc::<Mutex<()>>::default();
+        let writer = tasks::TaskWriter { engine: engine.clone(), large_replay: large_replay.clone() };
+        let _webhooks = engine.tasks().webhooks().deliver_with(Box::new(writer));
+        Arc::new(Door { engine: engine.clone(), grpc_port: OnceLock::new(), large_replay, _webhooks })
     }
 }

@@ -1,6 +1,6 @@
 //! Makes gRPC calls draw on the budget: a request before tonic reads it, and a large message until it has been sent.
 
-use std::io::{self, Read};
+use std::io::Read;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -12,7 +12,7 @@ use axum::response::Response;
 use bytes::{BufMut, Bytes};
 use flate2::read::GzDecoder;
 use http_body::Frame;
-use tonic::{Code, Status};
+use tonic::Status;
 
 use crate::api::intake;
 use crate::config::Size;
@@ -24,37 +24,29 @@ use crate::proto::codec;
 
 /// Before each message come a flag for compression and its length.
 const PREFIX: usize = 5;
+/// What gzip begins with.
+const GZIP: [u8; 2] = [0x1F, 0x8B];
 
 /// For methods that take one message.
 pub(super) async fn meter(State((engine, limit)): State<(Engine, Size)>, request: Request, next: Next) -> Response {
     let ((mut head, body), claim) = (request.into_parts(), Arc::new(engine.memory().claim()));
-    let too_large = || {
-        let message = format!("the request is larger than `limits.request_size`, which is {limit}");
-        Status::from(Error::new(Reason::TooLarge, message)).into_http()
-    };
+    let is_gzip = head.headers.get("grpc-encoding").is_some_and(|name| name == "gzip");
     let body = match intake::read(body, Size(limit.0 + PREFIX), &claim, length_in).await {
+        Ok(body) if is_gzip => inflated(body, limit, &claim).await,
+        body => body,
+    };
+    let body = match body {
         Ok(body) => body,
-        Err(intake::Unread::OverLimit) => return too_large(),
+        Err(intake::Unread::OverLimit) => {
+            let message = format!("the request is larger than `limits.request_size`, which is {limit}");
+            return Status::from(Error::new(Reason::TooLarge, message)).into_http();
+        }
         Err(intake::Unread::Failed(error)) => return Status::from(error).into_http(),
     };
-    match inflated_size(&body, limit) {
-        Some(size) if size > limit.0 => return too_large(),
-        Some(size) => {
-            if let Err(error) = claim.grow(Purpose::Request, COPIES * size).await {
-                return Status::from(error).into_http();
-            }
-        }
-        None => {}
-    }
+
     head.extensions.insert(claim.clone());
     let mut response = next.run(Request::from_parts(head, body.into())).await;
-    // tonic refuses a compressed message that grows past the limit in its own words, and with no `ErrorInfo`.
-    let by_tonic = |status: Status| {
-        matches!(status.code(), Code::OutOfRange | Code::ResourceExhausted) && status.details().is_empty()
-    };
-    if Status::from_header_map(response.headers()).is_some_and(by_tonic) {
-        return too_large();
-    }
+
     let attached = response.extensions_mut().remove();
     response.map(|body| Body::new(Messages { body, attached, memory: engine.memory().clone(), large: None }))
 }
@@ -74,11 +66,26 @@ pub(super) fn streamed<T>(Shared { message, large }: Shared<T>) -> T {
     message
 }
 
-/// The size of a gzipped message once it is inflated, or one byte over `limit`. tonic refuses one that is not gzip.
-fn inflated_size(body: &[u8], limit: Size) -> Option<usize> {
-    let compressed = body.get(PREFIX..).filter(|_| body.first() == Some(&1))?;
-    let mut inflating = GzDecoder::new(compressed).take(limit.0 as u64 + 1);
-    usize::try_from(io::copy(&mut inflating, &mut io::sink()).ok()?).ok()
+/// The request with its message inflated, if that is compressed. gzip states the size last, so it is claimed first.
+async fn inflated(body: Bytes, limit: Size, claim: &Claim) -> Result<Bytes, intake::Unread> {
+    if body.first() != Some(&1) {
+        return Ok(body);
+    }
+    let damaged = || Error::new(Reason::InvalidRequest, "the message is not gzip, though its grpc-encoding says so");
+    let compressed = length_in(&body).and_then(|end| body.get(PREFIX..end)).ok_or_else(damaged)?;
+    let stated = compressed.last_chunk().filter(|_| compressed.starts_with(&GZIP)).ok_or_else(damaged)?;
+    let size = u32::from_le_bytes(*stated);
+    if size as usize > limit.0 {
+        return Err(intake::Unread::OverLimit);
+    }
+    claim.grow(Purpose::Request, COPIES * size as usize).await?;
+    let mut message = Vec::with_capacity(PREFIX + size as usize);
+    message.put_u8(0);
+    message.put_u32(size);
+    match GzDecoder::new(compressed).take(u64::from(size) + 1).read_to_end(&mut message) {
+        Ok(read) if read == size as usize => Ok(message.into()),
+        _ => Err(damaged().into()),
+    }
 }
 
 fn length_in(start: &[u8]) -> Option<usize> {

@@ -53,8 +53,8 @@ impl StoredTasks {
         tasks.retain(|task| before.as_ref().is_none_or(|before| position(task) < *before));
         let has_more = tasks.len() > filter.page_size;
         tasks.truncate(filter.page_size);
-        let last = tasks.last().filter(|_| has_more).map(|last| position(last).encode_to_vec());
-        Ok(TaskPage { tasks, next_page_token: URL_SAFE_NO_PAD.encode(last.unwrap_or_default()), total })
+        let next_page_token = tasks.last().filter(|_| has_more).map(ServedTask::page_token).unwrap_or_default();
+        Ok(TaskPage { tasks, next_page_token, total })
     }
 
     /// By the id of their task, oldest first.
@@ -75,6 +75,13 @@ impl StoredTasks {
             }
         }
         Ok(tasks)
+    }
+}
+
+impl ServedTask {
+    /// The token of the page that follows it.
+    pub(crate) fn page_token(&self) -> String {
+        URL_SAFE_NO_PAD.encode(position(self).encode_to_vec())
     }
 }
 

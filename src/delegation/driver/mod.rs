@@ -178,7 +178,7 @@ impl Driver {
     fn go_back(&mut self) {
         self.link.hang_up();
         let size = self.scope.recorder.durable_size();
-        (self.dedup, self.restoring) = (Deduplicator::default(), Some(Restore { last: 0, size, is_damaged: false }));
+        (self.dedup, self.restoring) = (Deduplicator::default(), Some(Restore { last: 0, size, unread: None }));
         self.scope.recorder.forget_lost_events();
         // This report never stops a machine.
         let _ = self.report(Report::LostEvents);

@@ -27,7 +27,8 @@ pub(crate) struct Restore {
     pub(crate) last: u64,
     /// The bytes of its events and its record.
     pub(crate) size: usize,
-    pub(crate) is_damaged: bool,
+    /// Why its record could not be read, if only its summary was: it is damaged, or too large.
+    pub(crate) unread: Option<Reason>,
 }
 
 /// Large work is not taken over after this many gateways have ended soon after they took it up.
@@ -47,9 +48,7 @@ impl Driver {
     pub(super) async fn restore(&mut self) -> Result<Report, Stop> {
         let Some(restore) = self.restoring else { return Ok(Report::Restored) };
         let mut backoff = Backoff::between(Duration::from_millis(100), Duration::from_secs(1));
-        let is_killer = restore.size >= SUSPECT_SIZE
-            && self.scope.is_unsuspected()
-            && self.scope.recorder.record().takeovers >= MOST_KILLS;
+        let is_killer = self.scope.is_unsuspected() && self.scope.recorder.record().takeovers >= MOST_KILLS;
         let launcher = self.launcher();
         let mut turn = None;
         if restore.size >= LARGE_REPLAY && !is_killer {
@@ -130,8 +129,10 @@ impl Driver {
     async fn try_to_restore(&mut self, restore: Restore, is_killer: bool) -> Result<()> {
         let stored = self.find_children().await?;
         let (store, record) = (self.scope.recorder.store().clone(), self.scope.recorder.record());
-        if restore.is_damaged {
-            return Err(Error::new(Reason::JournalDamaged, "its record in the journal is damaged"));
+        match restore.unread {
+            Some(Reason::TooLarge) => return Err(self.scope.recorder.allowance().claim.budget().too_large()),
+            Some(reason) => return Err(Error::new(reason, "its record in the journal is damaged")),
+            None => {}
         }
         if is_killer {
             let message = format!(

@@ -16,6 +16,7 @@ use crate::delegation::recorder::Recorder;
 use crate::delegation::{Adoption, Batches, CANCELED_WITH_PARENT, Handle, Launcher, Offer, Stop};
 use crate::error::{Error, Reason};
 use crate::journal::Job;
+use crate::memory::Purpose;
 use crate::outbox;
 use crate::proto::{Event, event::Kind};
 use crate::timeline::{self, Input, Need};
@@ -44,7 +45,7 @@ pub(in crate::delegation) struct Scope {
     suspicion: Suspicion,
 }
 
-/// Work that is smaller than this in the journal is never taken for what killed its gateway.
+/// Work is never taken for what killed its gateway unless it has this much in the journal, or claims it for one event.
 pub(super) const SUSPECT_SIZE: usize = 16 << 20;
 /// A gateway that has run large work for this long was not killed by it.
 const PROBATION: Duration = Duration::from_secs(30);
@@ -59,6 +60,8 @@ enum Suspicion {
 enum Interruption {
     Request(Request),
     Child((String, Option<Vec<Event>>)),
+    /// An event is being read that could kill the gateway before the journal has any of it.
+    LargeEvent,
 }
 
 impl Scope {
@@ -105,6 +108,9 @@ impl Scope {
                 }
                 if poll_deadline(&mut self.timer, context).is_ready() {
                     return Poll::Ready(Err(Interruption::Request(Request::Stop(Stop::Deadline))));
+                }
+                if self.is_reading_unsuspected() {
+                    return Poll::Ready(Err(Interruption::LargeEvent));
                 }
                 ready!(self.recorder.poll_room(context));
                 // They take turns, so that neither a busy agent nor busy children shut the other out.
@@ -205,6 +211,13 @@ impl Scope {
         }
     }
 
+    /// Whether durable work has claimed much memory for an event, and the store does not know that it is large.
+    fn is_reading_unsuspected(&self) -> bool {
+        self.recorder.is_durable()
+            && self.is_unsuspected()
+            && self.recorder.allowance().claim.held_for(Purpose::Event) >= SUSPECT_SIZE
+    }
+
     pub(super) fn is_unsuspected(&self) -> bool {
         self.suspicion == Suspicion::None
     }
@@ -267,6 +280,7 @@ impl Scope {
         match interruption {
             Interruption::Request(Request::Stop(stop)) => return Err(stop),
             Interruption::Request(Request::Verify) => self.recorder.verify(),
+            Interruption::LargeEvent => self.suspect(),
             Interruption::Request(Request::Adopt(first)) => {
                 let others = self.handle.take_arrivals();
                 self.adopt(std::iter::once(*first).chain(others)).await?;

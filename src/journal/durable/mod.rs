@@ -10,7 +10,7 @@ pub(super) use change::Change;
 #[cfg(feature = "valkey")]
 pub(super) use change::EncodedRecord;
 pub(super) use holds::Holds;
-pub(super) use loading::{Loaded, PIECE, UNCLAIMED, within_budget};
+pub(super) use loading::{LargeBatch, Loaded, PIECE, UNCLAIMED, events_within_budget, within_budget};
 pub(super) use stored::{Orphan, StoredEvents, StoredRecord, bare_record};
 pub(super) use watchers::Watchers;
 

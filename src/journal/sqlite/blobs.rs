@@ -6,7 +6,7 @@ use rusqlite::blob::ZeroBlob;
 use rusqlite::types::{Assign, ToSql};
 use rusqlite::{Connection, MAIN_DB, Result};
 
-use crate::journal::durable::{PIECE, UNCLAIMED};
+use crate::journal::durable::{LargeBatch, Loaded, PIECE, UNCLAIMED};
 use crate::payload::Rope;
 
 /// A table, and its column that may be large.
@@ -50,4 +50,15 @@ impl Column {
         }
         Ok(value)
     }
+}
+
+pub(super) fn read_events(db: &Connection, row: i64, room: usize) -> Result<Loaded<Rope>> {
+    let blob = db.blob_open(MAIN_DB, EVENTS.0, EVENTS.1, row, true)?;
+    let (mut batch, mut piece) = (LargeBatch::new(blob.len(), room), Vec::new());
+    while let Some(at) = batch.next_piece() {
+        piece.resize(PIECE.min(blob.len() - at), 0);
+        blob.read_at_exact(&mut piece, at)?;
+        batch.push(&piece);
+    }
+    Ok(batch.finish())
 }

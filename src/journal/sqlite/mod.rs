@@ -20,7 +20,7 @@ use rusqlite::Connection;
 
 use self::file::{Opened, Place};
 use self::worker::{Survives, Worker};
-use super::durable::{Change, Holds, Loaded, Watchers, within_budget};
+use super::durable::{Change, Holds, Loaded, Watchers, events_within_budget, within_budget};
 use super::store::{gap, unknown};
 use super::{Appended, Batch, Claimed, Filter, Job, Page, Position, Record, Store, Wanted};
 use crate::config::JournalConfig;
@@ -135,7 +135,7 @@ impl Sqlite {
             let id = id.to_owned();
             self.query(move |db| rows::read(db, &id, after, room))
         };
-        let (events, claim) = within_budget(&self.budget, load).await?;
+        let (events, claim) = events_within_budget(&self.budget, load).await?;
         events.ok_or_else(|| unknown(id))?.into_page(id, after, claim)
     }
 }

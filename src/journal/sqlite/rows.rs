@@ -6,7 +6,7 @@ use bytes::Bytes;
 use rusqlite::types::Value;
 use rusqlite::{Connection, ErrorCode, OptionalExtension, Result, Row, params, params_from_iter};
 
-use super::blobs::{EVENTS, RECORD, ValueOrRoom};
+use super::blobs::{EVENTS, RECORD, ValueOrRoom, read_events};
 use super::{jobs, questions};
 use crate::journal::batch::PAGE_BYTES;
 use crate::journal::durable::{Change, LABELS, Loaded, Orphan, StoredEvents, StoredRecord, UNCLAIMED, bare_record};
@@ -243,8 +243,11 @@ pub(super) fn read(db: &Connection, id: &str, after: u64, room: usize) -> Result
             match size {
                 ..=UNCLAIMED => batches.push(Bytes::from(row.get::<_, Vec<u8>>(0)?).into()),
                 _ if bytes > 0 => break,
-                _ if size > room => return Ok(Loaded::Needs(size)),
-                _ => batches.extend(unless_damaged(EVENTS.read(db, row.get(2)?))?),
+                _ => match unless_damaged(read_events(db, row.get(2)?, room))? {
+                    Some(Loaded::Whole(batch)) => batches.push(batch),
+                    Some(Loaded::Needs(size)) => return Ok(Loaded::Needs(size)),
+                    None => {}
+                },
             }
             bytes += size;
         }

@@ -25,7 +25,9 @@ use self::replicas::Subscriber;
 use self::server::{Server, millis};
 use self::staging::Staging;
 use super::batch::PAGE_BYTES;
-use super::durable::{Change, Holds, Loaded, OVERSIZE_GRACE, Orphan, StoredEvents, StoredRecord, within_budget};
+use super::durable::{
+    Change, Holds, Loaded, OVERSIZE_GRACE, Orphan, StoredEvents, StoredRecord, events_within_budget, within_budget,
+};
 use super::job::OVERDUE;
 use super::store::{gap, unknown};
 use super::{Appended, Batch, Claimed, Filter, Job, Page, Position, Record, Replicas, Store, Wanted};
@@ -163,12 +165,14 @@ impl Valkey {
         let load = |room| async move {
             let mut staged = Staging::on(&self.server);
             let name = staged.name_for(room);
+            // A batch may take less room than its size, so one of any size is staged.
+            let most = if name.is_empty() { room } else { usize::MAX };
             let reply: Option<(Option<u64>, _, Vec<Vec<u8>>)> =
-                self.server.run(&scripts::READ, (id, after, PAGE_BYTES, room, &name, wake)).await?;
+                self.server.run(&scripts::READ, (id, after, PAGE_BYTES, most, &name, wake)).await?;
             let (last, has_ended, replies) = reply.ok_or_else(|| unknown(id))?;
             let mut batches = Vec::new();
             for reply in replies {
-                match staging::fetch(&self.server, reply, room, &name).await? {
+                match staging::fetch_events(&self.server, reply, room, &name).await? {
                     Loaded::Whole(batch) => batches.push(batch),
                     Loaded::Needs(bytes) => return Ok(Loaded::Needs(bytes)),
                 }
@@ -179,7 +183,7 @@ impl Valkey {
                 batches,
             })))
         };
-        let (events, claim) = within_budget(&self.budget, load).await?;
+        let (events, claim) = events_within_budget(&self.budget, load).await?;
         events.into_page(id, after, claim)
     }
 

@@ -10,7 +10,7 @@ use uuid::Uuid;
 use super::scripts::STAGE;
 use super::server::Server;
 use crate::error::{Error, Reason, Result};
-use crate::journal::durable::{Loaded, PIECE, UNCLAIMED};
+use crate::journal::durable::{LargeBatch, Loaded, PIECE, UNCLAIMED};
 use crate::payload::Rope;
 
 /// The large values of one call. They are removed when it is dropped, even if the call was abandoned.
@@ -73,11 +73,25 @@ pub(super) async fn fetch(server: &Server, reply: Vec<u8>, room: usize, name: &s
     }
     let mut value = Rope::default();
     while value.len() < size {
-        let piece: Vec<u8> = server.run(&STAGE, ("get", name, value.len(), PIECE)).await?;
-        if piece.is_empty() {
-            return Err(Error::new(Reason::JournalUnavailable, "a large value expired on its way out of Valkey"));
-        }
-        value.push(piece.into());
+        value.push(piece(server, name, value.len()).await?.into());
     }
     Ok(Loaded::Whole(value))
+}
+
+/// The same for a batch of events.
+pub(super) async fn fetch_events(server: &Server, reply: Vec<u8>, room: usize, name: &str) -> Result<Loaded<Rope>> {
+    let Some(size) = size_in(&reply) else { return Ok(Loaded::Whole(Bytes::from(reply).into())) };
+    let mut batch = LargeBatch::new(size, room);
+    while let Some(at) = batch.next_piece() {
+        batch.push(&piece(server, name, at).await?);
+    }
+    Ok(batch.finish())
+}
+
+async fn piece(server: &Server, name: &str, at: usize) -> Result<Vec<u8>> {
+    let piece: Vec<u8> = server.run(&STAGE, ("get", name, at, PIECE)).await?;
+    if piece.is_empty() {
+        return Err(Error::new(Reason::JournalUnavailable, "a large value expired on its way out of Valkey"));
+    }
+    Ok(piece)
 }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use prost::Message as _;
 
 use super::comparison::{Comparison, Difference, continues_file};
-use crate::payload::SharedText;
+use crate::payload::{LargeFields, SharedText};
 use crate::proto::{Artifact, Part, part::Content};
 use crate::timeline::conventions::Purpose;
 use crate::timeline::fingerprint::of_json;
@@ -89,8 +89,13 @@ impl Artifacts {
         (self.bytes, self.items) = (bytes + draft.size(), items + draft.parts.len());
     }
 
-    pub(super) fn assemble(&self) -> Vec<Artifact> {
-        self.drafts.iter().map(Draft::assemble).filter(|artifact| !artifact.parts.is_empty()).collect()
+    /// A very long text that is an artifact's only one is not copied, and has a stand-in for `large`.
+    pub(super) fn assemble(&mut self, large: &mut LargeFields) -> Vec<Artifact> {
+        self.drafts
+            .iter_mut()
+            .map(|draft| draft.assemble(large))
+            .filter(|artifact| !artifact.parts.is_empty())
+            .collect()
     }
 
     pub(super) fn share(&mut self) {
@@ -210,7 +215,7 @@ impl Draft {
         head + self.text.len() + self.part_bytes
     }
 
-    fn assemble(&self) -> Artifact {
+    fn assemble(&mut self, large: &mut LargeFields) -> Artifact {
         // Each part, with the later chunks of the file that it begins.
         let mut parts: Vec<(Part, Vec<&[u8]>)> = Vec::new();
         let mut files: HashMap<&str, usize> = HashMap::new();
@@ -228,10 +233,12 @@ impl Draft {
             latest = Some(parts.len());
             files.insert(&part.filename, parts.len());
             let end = start.max(*text_end);
-            let text = &self.text[std::mem::replace(&mut start, end)..end];
+            let range = std::mem::replace(&mut start, end)..end;
+            let text =
+                if range.len() == self.text.len() { large.refer_to(&mut self.text) } else { self.text[range].into() };
             let mut part = part.clone();
             if !text.is_empty() {
-                part.content = Some(Content::Text(text.into()));
+                part.content = Some(Content::Text(text));
             }
             parts.push((part, Vec::new()));
         }

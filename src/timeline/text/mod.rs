@@ -89,8 +89,8 @@ impl LaneText {
         self.answer.text_in(large)
     }
 
-    pub(super) fn artifacts(&self) -> Vec<Artifact> {
-        self.artifacts.assemble()
+    pub(super) fn artifacts(&mut self, large: &mut LargeFields) -> Vec<Artifact> {
+        self.artifacts.assemble(large)
     }
 
     /// What this artifact is for, if the lane has it.

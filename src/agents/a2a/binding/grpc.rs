@@ -20,7 +20,13 @@ pub(super) struct Grpc;
 impl Exchange<'_> {
     pub(super) fn channel(&self) -> Channel {
         let url = self.route.target.url.clone();
-        Channel { client: self.client.clone(), url, passed_on: self.call.headers.clone(), effect: self.effect.clone() }
+        Channel {
+            client: self.client.clone(),
+            url,
+            passed_on: self.call.headers.clone(),
+            effect: self.effect.clone(),
+            memory: self.call.memory.clone(),
+        }
     }
 
     fn service(&self) -> A2aServiceClient<Channel> {

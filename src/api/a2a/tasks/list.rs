@@ -1,11 +1,17 @@
 //! Listing tasks.
 
+use prost::Message as _;
+
 use super::super::fault::{Kind, Result, require};
 use super::super::view::status_at;
 use super::{Tasks, check_history_length};
 use crate::agents::a2a::proto::ListTasksRequest;
 use crate::conversation::{TaskFilter, TaskPage};
+use crate::memory::Purpose;
 use crate::proto::{State, Task};
+
+/// A page takes no further task once it is this large.
+const PAGE_BYTES: usize = 4 << 20;
 
 /// One page of tasks.
 pub(crate) struct Listing {
@@ -29,11 +35,12 @@ impl Tasks {
             page_size: page_size as usize,
             page_token: &request.page_token,
         };
-        let TaskPage { tasks: page, next_page_token, total } =
+        let TaskPage { tasks: page, mut next_page_token, total } =
             self.engine().tasks().stored().list(&self.caller, &self.agent, filter).await?;
 
         let mut tasks = Vec::with_capacity(page.len());
-        for served in &page {
+        let held = self.engine().memory().claim();
+        for (place, served) in page.iter().enumerate() {
             let replay = self.reader().replay(served, request.include_artifacts()).await?;
             let mut task = replay.fold.into_task(request.history_length);
             if !request.include_artifacts() {
@@ -43,7 +50,12 @@ impl Tasks {
             let message =
                 task.status.filter(|status| status.state() == served.state()).and_then(|status| status.message);
             task.status = Some(status_at(served.state(), message, Some(served.update_time())));
+            held.set(Purpose::Reply, held.held() + task.encoded_len());
             tasks.push(task);
+            if held.held() >= PAGE_BYTES && place + 1 < page.len() {
+                next_page_token = served.page_token();
+                break;
+            }
         }
         Ok(Listing { tasks, next_page_token, page_size, total_size: total as i32 })
     }

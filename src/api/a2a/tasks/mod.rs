@@ -88,7 +88,12 @@ impl Tasks {
     }
 
     fn reader(&self) -> Reader<'_> {
-        Reader { engine: self.engine(), audience: self.audience, conventions: self.conventions.clone() }
+        Reader {
+            engine: self.engine(),
+            large_replay: &self.door.large_replay,
+            audience: self.audience,
+            conventions: self.conventions.clone(),
+        }
     }
 
     async fn load(&self, id: &str) -> Result<ServedTask> {
@@ -142,14 +147,14 @@ fn opening_with(task: Task, rest: Updates) -> Updates {
 
 /// A turn's updates. The error of a broken handoff is left out, since the failed status has told of it.
 fn follow(view: View, events: Events) -> Updates {
-    let updates = stream::unfold(Some((view, events, Vec::new())), |state| async {
+    let updates = stream::unfold(Some((view, events.shared(), Vec::new())), |state| async {
         let (mut view, mut events, mut pending) = state?;
         while pending.is_empty() {
             if view.is_over() {
                 return None;
             }
             match events.next().await? {
-                Ok(event) => view.take(event, &mut pending),
+                Ok(event) => view.take_shared(event, &mut pending),
                 Err(_) if view.has_settled() => return None,
                 Err(error) => return Some((Err(error.into()), None)),
             }

@@ -1,6 +1,9 @@
 //! Push notifications: A2A's operations on a task's webhooks, and the JSON that a webhook is sent.
 
+use std::sync::Arc;
+
 use async_trait::async_trait;
+use tokio::sync::Mutex;
 
 use super::super::fault::{Kind, Result};
 use super::super::view::Audience;
@@ -48,13 +51,17 @@ impl Tasks {
 }
 
 /// Writes a task for a webhook, as a client with no extension sees it.
-pub(crate) struct TaskWriter(pub(crate) Engine);
+pub(crate) struct TaskWriter {
+    pub(crate) engine: Engine,
+    pub(crate) large_replay: Arc<Mutex<()>>,
+}
 
 #[async_trait]
 impl Notifier for TaskWriter {
     async fn write(&self, task: &ServedTask, legacy: bool) -> Result<Notification, Error> {
-        let conventions = self.0.agents().conventions(&Caller::default(), &task.agent)?;
-        let reader = Reader { engine: &self.0, audience: Audience::Plain, conventions };
+        let conventions = self.engine.agents().conventions(&Caller::default(), &task.agent)?;
+        let reader =
+            Reader { engine: &self.engine, large_replay: &self.large_replay, audience: Audience::Plain, conventions };
         let task = Update::Task(Box::new(reader.replay(task, true).await?.fold.into_task(None)));
         let (dialect, media_type) = match legacy {
             true => (Dialect::V0_3, "application/json"),

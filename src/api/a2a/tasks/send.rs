@@ -4,6 +4,7 @@ use std::time::SystemTime;
 
 use futures_util::StreamExt;
 use http::HeaderMap;
+use prost::Message as _;
 use serde::Deserialize;
 use uuid::Uuid;
 
@@ -13,11 +14,13 @@ use super::{Tasks, Updates, check_history_length, extensions_in, follow, opening
 use crate::agents::a2a::extension;
 use crate::conversation::{Begun, ServedTask, Webhook};
 use crate::engine::{Events, Options, Origin};
-use crate::error::Reason;
+use crate::error::{Error, Reason};
 use crate::proto::part::Content;
 use crate::proto::{DelegateRequest, Message, Part, Role, Update};
 
 const MAX_ID_BYTES: usize = 256;
+/// For a client that waits, a turn is put together as it runs until its events take this much.
+const FOLLOWED_BYTES: usize = 4 << 20;
 
 /// A message, with A2A's send options.
 #[derive(Default)]
@@ -35,6 +38,7 @@ pub(crate) struct Sending {
 
 /// A task whose last turn has just begun, and what is to come of that turn.
 struct Opening {
+    task_id: String,
     fold: Fold,
     view: View,
     events: Events,
@@ -45,19 +49,8 @@ impl Tasks {
     pub(crate) async fn send(&self, sending: Sending) -> Result<Update> {
         let (waits, history_length) = (!sending.return_immediately, sending.history_length);
         let needs_task = sending.webhook.is_some() || !sending.message.task_id.is_empty();
-        let Opening { mut fold, mut view, mut events } = self.begin(sending).await?;
-        let mut updates = Vec::new();
-        while waits && !view.has_settled() {
-            match events.next().await {
-                None => break,
-                // The turn is on record and goes on elsewhere or later. An error would have the client send it again.
-                Some(Err(error)) if matches!(error.reason(), Reason::ShuttingDown | Reason::JournalUnavailable) => {
-                    break;
-                }
-                Some(event) => view.take(event?, &mut updates),
-            }
-            updates.drain(..).for_each(|update| fold.apply(update));
-        }
+        let opening = self.begin(sending).await?;
+        let (fold, view) = if waits { self.settled(opening).await? } else { (opening.fold, opening.view) };
         let task = fold.into_task(history_length);
         if needs_task || !view.is_plain_reply() || task.artifacts.len() != 1 {
             return Ok(Update::Task(Box::new(task)));
@@ -71,10 +64,48 @@ impl Tasks {
         })))
     }
 
+    /// The task once its turn has settled. A large one is read back after that, so that it is not held here while its
+    /// delegation holds it too.
+    async fn settled(&self, Opening { task_id, mut fold, mut view, events }: Opening) -> Result<(Fold, View)> {
+        // The turn is on record and goes on elsewhere or later. An error would have the client send it again.
+        let is_transient = |error: &Error| {
+            matches!(error.reason(), Reason::ShuttingDown | Reason::JournalUnavailable | Reason::Overloaded)
+        };
+        let (mut events, mut updates, mut size) = (events.shared(), Vec::new(), 0);
+        while let Some(event) = events.next().await {
+            let event = match event {
+                Err(error) if is_transient(&error) => return Ok((fold, view)),
+                event => event?,
+            };
+            let is_last = event.message.lane_id.is_empty() && event.message.outcome().is_some();
+            size += event.message.encoded_len() + event.large.footprint();
+            if size <= FOLLOWED_BYTES {
+                view.take_shared(event, &mut updates);
+                updates.drain(..).for_each(|update| fold.apply(update));
+            }
+            if is_last {
+                break;
+            }
+        }
+        if size <= FOLLOWED_BYTES {
+            return Ok((fold, view));
+        }
+        drop(events);
+        let read_back = Box::pin(async {
+            let task = self.engine().tasks().stored().load_own(&self.caller, &self.agent, &task_id).await?;
+            self.reader().replay_large(&task, true).await
+        });
+        match read_back.await {
+            Ok(replay) => Ok((replay.fold, replay.view)),
+            Err(error) if is_transient(&error) => Ok((fold, view)),
+            Err(error) => Err(error.into()),
+        }
+    }
+
     /// The work goes on if the client leaves.
     pub(crate) async fn stream(&self, sending: Sending) -> Result<Updates> {
         let history_length = sending.history_length;
-        let Opening { fold, view, events } = self.begin(sending).await?;
+        let Opening { fold, view, events, .. } = self.begin(sending).await?;
         Ok(opening_with(fold.into_task(history_length), follow(view, events)))
     }
 
@@ -114,7 +145,7 @@ impl Tasks {
         let view = View::new(&task_id, &context_id, follow_up, self.audience, self.conventions.clone());
         let mut fold = earlier.unwrap_or_else(|| Fold::new(&task_id, &context_id));
         fold.begin(message, Some(SystemTime::now().into()));
-        Ok(Opening { fold, view, events })
+        Ok(Opening { task_id, fold, view, events })
     }
 
     /// The task whose question a message answers, if it names one.

@@ -3,6 +3,8 @@
 use std::collections::HashMap;
 use std::mem;
 
+use crate::payload::SharedText;
+use crate::proto::part::Content;
 use crate::proto::{Artifact, ArtifactUpdate, Part, Text};
 use crate::timeline::{STATUS_DATA, fingerprint};
 
@@ -35,7 +37,7 @@ impl Written {
 struct Sent {
     id: String,
     name: String,
-    text: String,
+    text: SharedText,
     /// The fingerprints of its parts that are not text.
     others: Vec<u64>,
     begun: bool,
@@ -74,7 +76,7 @@ impl Artifacts {
         let sent = &mut self.sent[place];
         if !update.append && !sent.others.is_empty() && artifact.parts.iter().any(is_content) && !afresh {
             // The agent replaces its files or data, and the text must come again with them.
-            (text, afresh) = (mem::take(&mut sent.text) + &text, true);
+            (text, afresh) = ([&*mem::take(&mut sent.text), &text].concat(), true);
         }
         artifact.parts = parts_saying(text, artifact.parts);
         self.send(place, artifact, afresh, update.last_chunk, out);
@@ -88,8 +90,11 @@ impl Artifacts {
         out: &mut Vec<ArtifactUpdate>,
     ) {
         let mut taken = 0;
-        for artifact in artifacts.iter().filter(|_| !written.replace) {
-            let whole: String = artifact.parts.iter().filter_map(Part::as_text).collect();
+        for artifact in &mut artifacts {
+            let mut whole = take_text(&mut artifact.parts);
+            if written.replace {
+                continue;
+            }
             let known = self.places.get(&artifact.artifact_id).map_or("", |place| &self.sent[*place].text);
             let rest = whole.strip_prefix(known).unwrap_or_default();
             let left = &written.text[taken..];
@@ -100,16 +105,14 @@ impl Artifacts {
             };
             if !rest.is_empty() {
                 taken += gap.len() + rest.len();
+                whole.drain(..known.len());
                 let place = self.place(&artifact.artifact_id, &artifact.name);
-                let parts = vec![Part::text(rest)];
-                self.send(place, Artifact { parts, ..artifact.clone() }, false, false, out);
+                self.send(place, Artifact { parts: vec![Part::text(whole)], ..artifact.clone() }, false, false, out);
             }
         }
         written.text.drain(..taken);
         self.loose(written, Vec::new(), out);
-        for artifact in &mut artifacts {
-            artifact.parts.retain(is_content);
-        }
+
         self.held = artifacts;
     }
 
@@ -170,7 +173,7 @@ impl Artifacts {
         // The others keep their text if the new answer still begins or ends with it.
         let mut rest = written.text.as_str();
         for other in (0..place).chain((place + 1..self.sent.len()).rev()) {
-            let text = self.sent[other].text.as_str();
+            let text = &*self.sent[other].text;
             let kept = match other < place {
                 _ if text.is_empty() => continue,
                 true => rest.strip_prefix(text).map(|rest| rest.strip_prefix(GAP).unwrap_or(rest)),
@@ -181,7 +184,7 @@ impl Artifacts {
                 None => self.send(other, Artifact::default(), true, false, out),
             }
         }
-        match rest.strip_prefix(self.sent[place].text.as_str()) {
+        match rest.strip_prefix(&*self.sent[place].text) {
             Some(more) => (more.into(), false),
             None => (rest.into(), true),
         }
@@ -197,7 +200,7 @@ impl Artifacts {
             artifact.parts.push(Part::text(""));
         }
         if afresh {
-            (sent.text, sent.others) = (String::new(), Vec::new());
+            (sent.text, sent.others) = Default::default();
         }
         for part in &artifact.parts {
             match part.as_text() {
@@ -230,6 +233,18 @@ fn parts_saying(text: String, mut parts: Vec<Part>) -> Vec<Part> {
         .into_iter()
         .chain(parts.into_iter().filter(is_content))
         .collect()
+}
+
+/// Leaves only the files and data, and gives the text.
+fn take_text(parts: &mut Vec<Part>) -> String {
+    let mut whole = String::new();
+    for part in parts.extract_if(.., |part| !is_content(part)) {
+        match part.content {
+            Some(Content::Text(text)) if whole.is_empty() => whole = text,
+            _ => whole.push_str(part.as_text().unwrap_or_default()),
+        }
+    }
+    whole
 }
 
 fn of_part(part: &Part) -> u64 {

@@ -27,6 +27,11 @@ impl Fold {
         self.task.status.as_ref().map_or(State::Submitted, |status| status.state())
     }
 
+    /// About how many bytes it holds.
+    pub(crate) fn size(&self) -> usize {
+        prost::Message::encoded_len(&self.task)
+    }
+
     /// A turn begins with the caller's message.
     pub(crate) fn begin(&mut self, mut message: Message, time: Option<Timestamp>) {
         self.move_on(State::Submitted, time);

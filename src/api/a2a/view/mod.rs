@@ -17,12 +17,13 @@ use prost_types::Timestamp;
 use self::artifacts::{Artifacts, Written, is_content};
 pub(super) use self::fold::Fold;
 use crate::agents::a2a::extension;
+use crate::payload::Shared;
 use crate::proto::activity::Kind as Did;
 use crate::proto::event::Kind;
 use crate::proto::{
     Activity, ArtifactUpdate, Channel, Event, Message, Outcome, Part, Role, State, StatusUpdate, TaskStatus, Update,
 };
-use crate::timeline::{Conventions, approval_request, is_approval_request};
+use crate::timeline::{Conventions, STATUS_DATA, approval_request, is_approval_request};
 
 /// How much a client is shown.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -100,7 +101,16 @@ impl View {
         self.reports.iter().filter_map(|event| self.report(event)).collect()
     }
 
-    pub(super) fn take(&mut self, mut event: Event, out: &mut Vec<Update>) {
+    /// Takes an event, and copies only those of its long fields that a client is shown.
+    pub(super) fn take_shared(&mut self, mut event: Shared<Event>, out: &mut Vec<Update>) {
+        if let Some(Kind::Outcome(outcome)) = &mut event.message.kind {
+            outcome.text = String::new();
+            outcome.artifacts.iter_mut().filter(|it| it.artifact_id != STATUS_DATA).for_each(|it| it.parts.clear());
+        }
+        self.take(event.into_whole(), out);
+    }
+
+    fn take(&mut self, mut event: Event, out: &mut Vec<Update>) {
         if let Some(Kind::Lane(lane)) = &event.kind {
             if let Some(report) = self.report(&event) {
                 match lane.state().is_settled() {

@@ -1,5 +1,9 @@
 //! A large payload is held once, and all work together stays within `limits.memory`.
 
+mod requests;
+mod served;
+mod takeover;
+
 use baton::proto::{DelegateRequest, GetDelegationRequest, Part, State, part::Content};
 use futures_util::future::join_all;
 use serde_json::{Value, json};
@@ -138,12 +142,10 @@ async fn large_detached_work_is_held_once_on_each_store_and_after_a_takeover() {
             listed["delegations"][0]["endTime"].is_string().then_some(())
         };
         eventually("the takeover to end", has_ended).await;
-        assert_held_once(&gateway, answer.len());
-
-        // Reading it back is a call of its own, which can take a fourth copy (docs/memory.md).
         assert!(gateway.watch(&id, 0).await.finish().await.checked().text == answer);
         let stored = gateway.delegations().get_delegation(GetDelegationRequest { id }).await.unwrap().into_inner();
         assert!(stored.outcome.unwrap().text == answer);
+        assert_held_once(&gateway, answer.len());
     }
 }
 
@@ -257,38 +259,49 @@ async fn large_answers_that_do_not_fit_together_all_end_within_the_limit() {
 }
 
 #[tokio::test]
-async fn large_work_is_failed_after_three_gateways_died_with_it_and_small_work_is_not() {
-    let holding = async |reply: Reply| {
-        let again = Reply::sse([task("working")]).hold();
-        let script = Script::new(Dialect::V1_0).on(Call::Stream, reply.hold()).on(Call::Subscribe, again);
-        script.on(Call::Get, Reply::json(task("working"))).start().await
-    };
-    let (large, small) = (holding(in_chunks(10 * MIB)).await, holding(Reply::sse([task("working")])).await);
-    let config = json!({"agents": {"large": {"url": large.url()}, "small": {"url": small.url()}}});
-    let mut gateway = Gateway::start(&config.to_string()).await;
-    let killer = gateway.detach(ask("large", "go")).await.unwrap().id;
-    let bystander = gateway.detach(ask("small", "go")).await.unwrap().id;
-    gateway.watch(&killer, 0).await.until(|seen| seen.events.len() == 2 + 160).await;
-    gateway.watch(&bystander, 0).await.until(|seen| seen.events.len() == 2).await;
-
-    let mut restart = async |is_orderly: bool, agents: &[&ScriptedAgent]| {
-        let before: Vec<_> = agents.iter().map(|agent| agent.count(Call::Subscribe)).collect();
-        if is_orderly {
-            gateway.terminate().await;
-        }
-        gateway.restart().await;
-        let has_resumed = || agents.iter().zip(&before).all(|(agent, before)| agent.count(Call::Subscribe) > *before);
-        until("the takeover", has_resumed).await;
-    };
-    // A deploy starts the count afresh.
-    for is_orderly in [false, true, false, false] {
-        restart(is_orderly, &[&large, &small]).await;
+async fn a_large_detached_answer_is_held_once_while_it_is_streamed_from_each_store() {
+    let (answer, valkey) = (prose(40 * MIB), Valkey::start().await);
+    for valkey in [None, Some(&valkey)] {
+        let agent = answering(&answer).await;
+        let gateway = with_journal(&agent, valkey).await;
+        assert!(gateway.stream(DelegateRequest { detach: true, ..ask("agent", "go") }).await.checked().text == answer);
+        assert_held_once(&gateway, answer.len());
     }
-    assert_eq!(large.count(Call::Cancel), 0);
-    restart(false, &[&small]).await;
+}
 
-    large.first(Call::Cancel).await;
-    let get = async |id| gateway.delegations().get_delegation(GetDelegationRequest { id }).await.unwrap().into_inner();
-    assert_eq!(get(killer).await.outcome.unwrap().error.unwrap().reason, "TOO_LARGE");
-    assert_eq!(get(bystander).await.state(), State::Working);
+#[tokio::test]
+async fn an_answer_that_fits_can_be_watched_however_often_its_events_say_it() {
+    let (answer, valkey) = (prose(19 * MIB), Valkey::start().await);
+    let agent = ScriptedAgent::streaming(Reply::sse([task("completed").answer(text(&answer))])).await;
+    for journal in [json!({}), json!({"valkey_url": valkey.url()})] {
+        let config =
+            json!({"agents": {"agent": {"url": agent.url()}}, "limits": {"memory": "128MiB"}, "journal": journal});
+        let gateway = Gateway::start(&config.to_string()).await;
+        let id = gateway.delegate(DelegateRequest { detach: true, ..ask("agent", "go") }).await.unwrap().id;
+        assert!(gateway.watch(&id, 0).await.finish().await.checked().text == answer);
+    }
+}
+
+#[tokio::test]
+async fn a_grpc_event_that_can_never_fit_is_refused_before_it_is_read() {
+    let agent = Internal::start(async |run: Run| run.text(&"x".repeat(40 * MIB)));
+    let gateway = Gateway::limited(&agent.url(), "memory: 128MiB").await;
+    let refusal = gateway.delegate(ask("agent", "go")).await.unwrap_err();
+    assert!(error_info(&refusal).reason == "TOO_LARGE" && refusal.message().contains("limits.memory"), "{refusal}");
+    assert_held_once(&gateway, 0);
+}
+
+#[tokio::test]
+async fn a_file_that_comes_in_chunks_is_one_file_in_mcp_and_when_it_is_saved() {
+    let chunks = [chunk(file(b"abc")).id("f").name("log.bin"), chunk(file(b"def")).id("f").append()];
+    let agent = ScriptedAgent::streaming(Reply::sse([task("working")]).then(chunks).then([status("completed")])).await;
+    let (gateway, folder) = (Gateway::before(&agent.url()).await, tempfile::TempDir::new().unwrap());
+    let (_, reply) = fetch(mcp_call(&gateway, json!({"name": "agent", "arguments": {"message": "go"}}))).await;
+    let content = reply["result"]["content"].as_array().unwrap();
+    let files: Vec<_> = content.iter().filter_map(|item| item["resource"]["blob"].as_str()).collect();
+    assert_eq!(files, ["YWJjZGVm"], "{reply}");
+
+    run(baton().args(["delegate", &agent.url(), "go", "--save"]).arg(folder.path())).await.success();
+    assert_eq!(std::fs::read(folder.path().join("log.bin")).unwrap(), b"abcdef");
+    assert_eq!(std::fs::read_dir(&folder).unwrap().count(), 1);
 }
