@@ -4,6 +4,7 @@ mod application;
 mod origin;
 mod quotas;
 mod request;
+mod unjoined;
 mod usage;
 
 use std::sync::Arc;
@@ -15,6 +16,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 use self::application::{Application, headers_for};
 pub(crate) use self::origin::{Options, Origin};
 pub(crate) use self::quotas::{Permit, Quotas};
+use self::unjoined::Unjoined;
 use crate::agents::Agent;
 use crate::cluster::{Place, Presence};
 use crate::delegation::attribution::Attribution;
@@ -37,6 +39,7 @@ pub(crate) struct Admission {
     quotas: Arc<Quotas>,
     /// Requests with the same request id are admitted one after the other.
     request_ids: Locks,
+    unjoined: Unjoined,
 }
 
 /// What the caller waits for.
@@ -61,7 +64,7 @@ pub(crate) struct Admitted {
 
 impl Admission {
     pub(crate) fn new(launcher: Arc<Launcher>, quotas: Arc<Quotas>) -> Admission {
-        Admission { launcher, quotas, request_ids: Locks::default() }
+        Admission { launcher, quotas, request_ids: Locks::default(), unjoined: Unjoined::default() }
     }
 
     pub(crate) async fn admit(
@@ -155,7 +158,11 @@ impl Admission {
                     tracing::warn!(agent = agent.name, %error, "a call runs on its own, since its parent is not found");
                     None
                 }
-                parent => parent?,
+                found => {
+                    let parent = found?;
+                    self.unjoined.explain(cluster, token, parent.as_ref(), agent, &origin.options).await;
+                    parent
+                }
             },
             None => None,
         };

@@ -1,5 +1,6 @@
 //! What the process sets up once, and flushes before it exits.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use opentelemetry_sdk::trace::SdkTracerProvider;
@@ -29,6 +30,7 @@ impl Exporters {
         });
         if let Some(provider) = &provider {
             opentelemetry::global::set_tracer_provider(provider.clone());
+            super::EXPORTS_SPANS.store(true, Relaxed);
         }
         Ok(Exporters { provider, _logs })
     }

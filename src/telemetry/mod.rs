@@ -17,7 +17,10 @@ mod otlp;
 mod spans;
 
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
+use http::HeaderMap;
 use opentelemetry::trace::SpanContext;
 
 pub(crate) use self::context::{context_in, current_context, inject, parse_traceparent};
@@ -31,6 +34,9 @@ use crate::config::TelemetryConfig;
 use crate::error::Reason;
 use crate::memory::Budget;
 use crate::proto::Message;
+
+/// Whether the process has set up an exporter of spans.
+static EXPORTS_SPANS: AtomicBool = AtomicBool::new(false);
 
 /// One engine's tracer and metrics.
 pub(crate) struct Telemetry {
@@ -69,6 +75,11 @@ impl Telemetry {
         // The tracer is looked up each time, since a program may install its provider after making the engine.
         let spans = Spans::global(self.record_content);
         Observer::new(spans, self.metrics.agent(beginning.agent), beginning)
+    }
+
+    /// Whether the work of a request with these headers gets spans in its caller's trace.
+    pub(crate) fn joins_trace(&self, headers: &HeaderMap) -> bool {
+        EXPORTS_SPANS.load(Relaxed) && context_in(headers).is_some_and(|context| context.is_sampled())
     }
 
     /// Counts a request that was turned away before it became a delegation. `agent` is empty unless it is configured.

@@ -83,6 +83,11 @@ impl Observer {
         context::inject(&self.context, headers);
     }
 
+    /// Whether tool calls and lanes that begin from now on get spans. They are counted either way.
+    pub(crate) fn draw_lanes(&mut self, are_drawn: bool) {
+        self.lanes.spans.are_lanes_drawn = are_drawn;
+    }
+
     /// After a takeover, picks up the lanes that opened before it, given in the order that they opened.
     pub(crate) fn recall<'a>(&mut self, lanes: impl IntoIterator<Item = &'a Lane>, has_outcome: bool) {
         if has_outcome && let Some(mut handoff) = self.close() {

@@ -1,6 +1,7 @@
 //! The spans and their attributes, after the OpenTelemetry GenAI conventions (v1.41) and OpenInference.
 
 use opentelemetry::global::{self, BoxedSpan, BoxedTracer};
+use opentelemetry::trace::noop::NoopTracer;
 use opentelemetry::trace::{Span, SpanBuilder, SpanContext, SpanKind, Status, TraceContextExt, Tracer};
 use opentelemetry::{Context, InstrumentationScope, KeyValue};
 
@@ -16,6 +17,8 @@ pub(super) const MAX_ERROR: usize = 1024;
 pub(super) struct Spans {
     tracer: BoxedTracer,
     record_content: bool,
+    /// False if the agent draws its tool calls and lanes itself, as a gateway in front of it does.
+    pub(super) are_lanes_drawn: bool,
 }
 
 fn name(key: &'static str, value: &str) -> KeyValue {
@@ -25,13 +28,17 @@ fn name(key: &'static str, value: &str) -> KeyValue {
 impl Spans {
     pub(super) fn global(record_content: bool) -> Spans {
         let scope = InstrumentationScope::builder("baton").with_version(env!("CARGO_PKG_VERSION")).build();
-        Spans { tracer: global::tracer_with_scope(scope), record_content }
+        Spans { tracer: global::tracer_with_scope(scope), record_content, are_lanes_drawn: true }
     }
 
     /// `known` attributes are there for the sampler to see.
     fn start(&self, title: String, kind: SpanKind, parent: Option<&SpanContext>, known: Vec<KeyValue>) -> BoxedSpan {
         let parent = parent.map_or_else(Context::new, |parent| Context::new().with_remote_span_context(parent.clone()));
+        let is_lanes = kind == SpanKind::Internal;
         let builder = SpanBuilder { span_kind: Some(kind), attributes: Some(known), ..SpanBuilder::from_name(title) };
+        if is_lanes && !self.are_lanes_drawn {
+            return BoxedTracer::new(Box::new(NoopTracer::new())).build_with_context(builder, &parent);
+        }
         self.tracer.build_with_context(builder, &parent)
     }
 

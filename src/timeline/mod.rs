@@ -54,6 +54,9 @@ use crate::error::Error;
 use crate::payload::LargeFields;
 use crate::proto::{self, Event, Handoff, Lane, Message, Outcome, State, Task, Update, event::Kind};
 
+/// True in a task's metadata if its tool calls and lanes have spans in the client's trace already.
+pub(crate) const TRACED_KEY: &str = "baton.traced";
+
 /// What a timeline starts from.
 pub(crate) struct Turn<'a> {
     pub(crate) delegation_id: &'a str,
@@ -147,6 +150,7 @@ pub(crate) struct Timeline {
     calls: Calls,
     lanes: Lanes,
     children: Children,
+    is_traced_by_agent: bool,
     outcome: Option<Box<Outcome>>,
     /// What a very large outcome and its event have stand-ins for.
     large: LargeFields,
@@ -169,9 +173,15 @@ impl Timeline {
             calls: Calls::default(),
             lanes: Lanes::new(turn.limits.lanes),
             children: Children::default(),
+            is_traced_by_agent: false,
             outcome: None,
             large: LargeFields::default(),
         }
+    }
+
+    /// Whether the agent has said that it draws the spans of its own tool calls and lanes.
+    pub(crate) fn is_traced_by_agent(&self) -> bool {
+        self.is_traced_by_agent
     }
 
     /// Takes one input, and appends the events that it gives, numbered and stamped with `now`.

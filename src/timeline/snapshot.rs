@@ -8,7 +8,7 @@ use super::output::Output;
 use super::seen::Tally;
 use super::text::Chunk;
 use super::update::Setting;
-use super::{Timeline, frameworks, usage};
+use super::{TRACED_KEY, Timeline, frameworks, usage};
 use crate::proto::{Message, Role, State, Task, TaskStatus, Update};
 
 /// This turn's messages in a snapshot, each with whether it has yet to be read.
@@ -32,6 +32,7 @@ impl Timeline {
         let blank = TaskStatus::default();
         let status = task.status.as_ref().unwrap_or(&blank);
         let state = status.state();
+        self.is_traced_by_agent |= home == MAIN && Object::of(&task.metadata).is_true(TRACED_KEY);
         if home == MAIN && self.request.is_follow_up && self.sort_out_earlier_turn(task, status) {
             return;
         }

@@ -185,3 +185,81 @@ async fn a_gateway_that_calls_its_own_exposed_agent_does_not_nest_the_handoff_in
     let seen = gateway.stream(ask("outer", "hi")).await;
     assert_eq!((&*seen.checked().text, seen.lanes().len()), ("You said: hi", 0));
 }
+
+fn logged(gateway: &Gateway, words: &str) -> usize {
+    gateway.process.stderr().lines().filter(|line| line.contains(words)).count()
+}
+
+#[tokio::test]
+async fn a_hop_that_does_not_share_says_so_once_with_the_remedy() {
+    let Chain { top, mut hops, gate, collector: _collector } = chain(false).await;
+    gate.open();
+    for _ in 0..2 {
+        top.stream(ask("planner", "plan")).await.checked();
+    }
+    for (hop, expected) in hops.iter_mut().zip([0, 1]) {
+        hop.sidecar.terminate().await;
+        assert_eq!(logged(&hop.sidecar, "set `share_lanes: true`"), expected);
+    }
+}
+
+#[tokio::test]
+async fn a_parent_token_of_another_gateway_is_logged_once_and_an_expired_one_never() {
+    let agent = Internal::scenarios(&Gate::new());
+    let (mut own, mut other) = (Gateway::before(&agent.url()).await, Gateway::before(&agent.url()).await);
+    let ended = own.delegate(ask("agent", "hi")).await.unwrap();
+    let parent = Some(Parent { token: format!("{}.secret", ended.id), ..Parent::default() });
+    for (gateway, expected) in [(&mut own, 0), (&mut other, 1)] {
+        for _ in 0..2 {
+            let request = DelegateRequest { parent: parent.clone(), ..ask("agent", "hi") };
+            assert_eq!(gateway.stream(request).await.checked().text, "You said: hi");
+        }
+        gateway.terminate().await;
+        assert_eq!([logged(gateway, "cannot join"), logged(gateway, "the same journal.valkey_url")], [expected; 2]);
+    }
+}
+
+#[tokio::test]
+async fn one_name_for_two_agents_on_one_valkey_is_logged_once() {
+    let (agent, valkey) = (Internal::scenarios(&Gate::new()), Valkey::start().await);
+    let config = |url: String| {
+        format!(
+            "agents: {{ a: {{ url: '{url}', expose: {{ root: true }} }} }}\njournal: {{ valkey_url: '{}' }}",
+            valkey.url()
+        )
+    };
+    let mut sidecar = Gateway::start(&config(agent.url())).await;
+    let top = Gateway::start(&config(sidecar.url(""))).await;
+    for _ in 0..2 {
+        assert_eq!(top.stream(ask("a", "hi")).await.checked().text, "You said: hi");
+    }
+    sidecar.terminate().await;
+    assert_eq!(logged(&sidecar, "rename the agent"), 1);
+}
+
+#[tokio::test]
+async fn each_turns_tool_call_is_drawn_by_the_nearest_gateway_that_exports_spans() {
+    for (sidecar_exports, drawn_by) in [(true, "sidecar"), (false, "top")] {
+        let collector = Collector::start().await;
+        let agent = Internal::start(|run| async move {
+            run.call("c", "look", "{}");
+            run.result("c", "true");
+            run.step(Kind::Question("And then?".into()));
+        });
+        let sidecar =
+            Gateway::launch(&format!("agents: {{ a: {{ url: '{}', expose: {{ root: true }} }} }}", agent.url()));
+        let exports = collector.env("grpc").into_iter().filter(|_| sidecar_exports);
+        let mut sidecar = sidecar.envs(exports).env("OTEL_SERVICE_NAME", "sidecar").start().await;
+        let top = Gateway::launch(&format!("agents: {{ a: {{ url: '{}' }} }}", sidecar.url("")));
+        let mut top = top.envs(collector.env("grpc")).env("OTEL_SERVICE_NAME", "top").start().await;
+
+        let asked = top.stream(ask("a", "go")).await.checked().clone();
+        let answer = DelegateRequest { task_id: asked.task_id, context_id: asked.context_id, ..ask("a", "more") };
+        assert_eq!(top.stream(answer).await.tool_calls("").len(), 1);
+        assert_eq!(top.metric(r#"baton_tool_calls_total{agent="a",tool="look",result="ok"}"#).await, Some(2.));
+        top.terminate().await;
+        sidecar.terminate().await;
+        let calls = collector.spans().into_iter().filter(|span| span.name == "execute_tool look");
+        assert_eq!(calls.map(|span| span.resource["service.name"].clone()).collect::<Vec<_>>(), [drawn_by; 2]);
+    }
+}

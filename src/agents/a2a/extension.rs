@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use crate::proto::json::write_embedded;
 use crate::proto::{Lane, Part, ToolCall, ToolResult, Usage};
+use crate::timeline::TRACED_KEY;
 
 /// A client names this in `A2A-Extensions` to be sent the extension's parts.
 pub(crate) const URI: &str = "urn:baton:a2a:lanes:v1";
@@ -68,6 +69,11 @@ pub(crate) fn lane(lane: &Lane) -> Part {
 /// The metadata of a closing status that reports the turn's tokens.
 pub(crate) fn usage(Usage { input_tokens, output_tokens }: Usage) -> String {
     serde_json::json!({ "usage": { "input_tokens": input_tokens, "output_tokens": output_tokens } }).to_string()
+}
+
+/// The metadata of a task whose tool calls and lanes have spans already.
+pub(crate) fn traced() -> String {
+    serde_json::json!({ TRACED_KEY: true }).to_string()
 }
 
 /// The metadata that puts an update in a lane. Empty for the main lane.

@@ -156,6 +156,7 @@ impl Recorder {
         (self.timeline, self.has_timeline, self.durable_size) = (timeline, true, Some(size));
         self.log.go_back_to(last);
         self.pending = Pending { jobs: mem::take(&mut self.pending.jobs), ..Pending::default() };
+        self.observer.draw_lanes(!self.timeline.is_traced_by_agent());
         self.observer.recall(self.timeline.lanes(), self.timeline.outcome().is_some());
         self.read_clock();
         if !self.record.lost_events {
@@ -449,6 +450,7 @@ impl Recorder {
         self.durable_size = self.durable_size.map(|size| size + batch.size());
         if !events.is_empty() {
             batch.large().restore_start(&mut events, OBSERVED_BYTES);
+            self.observer.draw_lanes(!self.timeline.is_traced_by_agent());
             self.observer.observe(&events);
             if !batch.large().is_empty() {
                 events = Vec::new();

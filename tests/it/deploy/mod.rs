@@ -9,6 +9,7 @@ mod phoenix;
 mod pod;
 mod prometheus;
 mod sidecar;
+mod three_services;
 
 use std::net::SocketAddr;
 use std::process::Command;

@@ -15,7 +15,7 @@ use self::replay::Reader;
 pub(super) use self::{push::TaskWriter, send::Sending};
 use super::Door;
 use super::fault::{Kind, Result, ended, require};
-use super::view::{Audience, View, status_at};
+use super::view::{Audience, Fold, View, status_at};
 use crate::agents::a2a::extension;
 use crate::config::ExposeConfig;
 use crate::conversation::{ServedTask, TaskError};
@@ -38,6 +38,8 @@ pub(super) struct Tasks {
     pub(super) expose: ExposeConfig,
     pub(super) caller: Arc<Caller>,
     pub(super) audience: Audience,
+    /// This gateway adds spans to the client's trace for all that the client is shown.
+    is_traced: bool,
     pub(super) conventions: Arc<Conventions>,
 }
 
@@ -69,7 +71,8 @@ impl Door {
             true => Audience::Activity,
             false => Audience::Plain,
         };
-        Ok(Tasks { door: self.clone(), agent, expose, caller, audience, conventions })
+        let is_traced = audience != Audience::Plain && self.engine.telemetry().joins_trace(headers);
+        Ok(Tasks { door: self.clone(), agent, is_traced, expose, caller, audience, conventions })
     }
 }
 
@@ -96,13 +99,19 @@ impl Tasks {
         }
     }
 
+    /// The task that a client follows its work from.
+    fn snapshot(&self, fold: Fold, history_length: Option<i32>) -> Task {
+        let metadata = if self.is_traced { extension::traced() } else { String::new() };
+        Task { metadata, ..fold.into_task(history_length) }
+    }
+
     async fn load(&self, id: &str) -> Result<ServedTask> {
         Ok(self.engine().tasks().stored().load_own(&self.caller, &self.agent, id).await?)
     }
 
     pub(super) async fn get(&self, id: &str, history_length: Option<i32>) -> Result<Task> {
         check_history_length(history_length)?;
-        Ok(self.reader().replay(&self.load(id).await?, true).await?.fold.into_task(history_length))
+        Ok(self.snapshot(self.reader().replay(&self.load(id).await?, true).await?.fold, history_length))
     }
 
     pub(super) async fn cancel(&self, id: &str) -> Result<Task> {
@@ -124,7 +133,7 @@ impl Tasks {
                 stream::iter(replay.view.recap().into_iter().map(Ok)).chain(follow(replay.view, events)).boxed()
             }
         };
-        Ok(opening_with(replay.fold.into_task(None), rest))
+        Ok(opening_with(self.snapshot(replay.fold, None), rest))
     }
 
     async fn next_turn(self, waiting: ServedTask) -> Result<Updates> {

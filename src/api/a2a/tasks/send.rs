@@ -51,7 +51,7 @@ impl Tasks {
         let needs_task = sending.webhook.is_some() || !sending.message.task_id.is_empty();
         let opening = self.begin(sending).await?;
         let (fold, view) = if waits { self.settled(opening).await? } else { (opening.fold, opening.view) };
-        let task = fold.into_task(history_length);
+        let task = self.snapshot(fold, history_length);
         if needs_task || !view.is_plain_reply() || task.artifacts.len() != 1 {
             return Ok(Update::Task(Box::new(task)));
         }
@@ -106,7 +106,7 @@ impl Tasks {
     pub(crate) async fn stream(&self, sending: Sending) -> Result<Updates> {
         let history_length = sending.history_length;
         let Opening { fold, view, events, .. } = self.begin(sending).await?;
-        Ok(opening_with(fold.into_task(history_length), follow(view, events)))
+        Ok(opening_with(self.snapshot(fold, history_length), follow(view, events)))
     }
 
     async fn begin(&self, sending: Sending) -> Result<Opening> {
