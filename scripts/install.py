@@ -2,7 +2,7 @@
 """Installs what the tests and checks need, and prints where each is: install.py [NAME...]
 
 A name is a file in pins/ (`py-*` makes a Python environment, `node*` a folder with node_modules) or one of PROGRAMS.
-With no name, it installs what the tests need, and `frameworks` stands for what `scripts/test --all` adds. Everything
+With no name, it installs what `scripts/test` needs; `cluster` and `frameworks` stand for what `--all` adds. Everything
 goes into one cache folder, under a hash of its pins, so checkouts share it and concurrent runs wait for each other.
 `released` is the binary of the last release, which is built from the git history.
 """
@@ -51,9 +51,10 @@ PROGRAMS = {
     "prometheus": Program(("prometheus",), conda=None, debian="prometheus", unpack=True),
     "promtool": Program(("promtool",), conda=None, debian="prometheus", unpack=True),
 }
-FOR_TESTS = ["py-0.2", "py-0.3", "py-1.0", "py-tools", "node", "node-browser", "chromium", "grpcurl", "valkey"]
-FOR_TESTS += ["nginx", "py-clouds", "py-openai-agents"]
-FOR_DEPLOY_TESTS = ["compose", "etcd", "helm", "kube-apiserver", "kubectl", "kustomize", "prometheus", "promtool"]
+FOR_TESTS = ["py-0.2", "py-0.3", "py-1.0", "py-tools", "node", "node-browser", "chromium", "valkey"]
+FOR_TESTS += ["nginx", "prometheus", "promtool", "py-clouds", "py-openai-agents"]
+# Most of these are not in Debian, so only `scripts/test --all` may need them.
+CLUSTER = ["compose", "etcd", "grpcurl", "helm", "kube-apiserver", "kube-controller-manager", "kubectl", "kustomize"]
 FRAMEWORKS = ["py-langgraph", "py-adk", "py-kagent", "py-agno", "py-ag2", "py-beeai"]
 
 # The commit of the last release, which the tests upgrade from.
@@ -173,8 +174,9 @@ def install(name: str) -> Path:
 
 def main(names: list[str]) -> None:
     known = [*sorted(path.stem for path in PINS.glob("*.txt")), *PROGRAMS, "released"]
-    names = [each for name in names for each in (FRAMEWORKS if name == "frameworks" else [name])]
-    for name in names or FOR_TESTS + FOR_DEPLOY_TESTS:
+    groups = {"cluster": CLUSTER, "frameworks": FRAMEWORKS}
+    names = [each for name in names for each in groups.get(name, [name])]
+    for name in names or FOR_TESTS:
         if name not in known:
             sys.exit(f"nothing is named {name!r}; choose from {', '.join(known)}")
         try:

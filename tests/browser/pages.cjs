@@ -19,8 +19,11 @@ async function copied(page, name) {
   });
 }
 
+/** The programs whose copied commands are run. A test that has grpcurl says where it is. */
+const TOOLS = process.env.GRPCURL ? ["curl", "grpcurl"] : ["curl"];
+
 function shell(command, env) {
-  const PATH = `${dirname(process.env.GRPCURL)}:${process.env.PATH}`;
+  const PATH = process.env.GRPCURL ? `${dirname(process.env.GRPCURL)}:${process.env.PATH}` : process.env.PATH;
   return execFileSync("sh", ["-c", command], { env: { PATH, ...env }, encoding: "utf8", stdio: "pipe" });
 }
 
@@ -101,7 +104,7 @@ exports.copy = async ({ page, url, api, watch }) => {
   assert.equal(await copied(page, "Copy link"), `${url}#/delegations/${id}`);
 
   const ids = new Set([id]);
-  for (const tool of ["curl", "grpcurl"]) {
+  for (const tool of TOOLS) {
     const command = await copied(page, `Copy as ${tool}`);
     assert.doesNotMatch(command, /[^\n\P{Cc}]/u);
     const [, again] = /"delegationId": ?"([^"]+)"/.exec(shell(command));
@@ -109,7 +112,7 @@ exports.copy = async ({ page, url, api, watch }) => {
     assert.deepEqual([request, state], [{ agent: "agent", ...sent }, "STATE_COMPLETED"]);
     ids.add(again);
   }
-  assert.equal(ids.size, 3);
+  assert.equal(ids.size, 1 + TOOLS.length);
 };
 
 exports.keyboard = async ({ page, url, api }) => {
@@ -253,7 +256,7 @@ exports.token = async ({ page, url }) => {
   await shows(answer(page), "t0 t1 t2");
   await page.reload();
   await shows(answer(page), "t0 t1 t2");
-  for (const tool of ["curl", "grpcurl"]) {
+  for (const tool of TOOLS) {
     const command = await copied(page, `Copy as ${tool}`);
     assert.ok(!command.includes(ann), command);
     assert.match(shell(command, { BATON_TOKEN: ann }), /STATE_COMPLETED/);

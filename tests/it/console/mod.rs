@@ -14,9 +14,14 @@ struct Browser(Process);
 impl Browser {
     /// `scenario` is a file in `tests/browser` and a name in it: `live/eventSource`.
     fn play(scenario: &str, url: &str) -> Browser {
+        Browser::play_with(scenario, url, None)
+    }
+
+    /// With `grpcurl`, the scenario also runs the commands that it copies for that program.
+    fn play_with(scenario: &str, url: &str, grpcurl: Option<PathBuf>) -> Browser {
         let mut play = node("tests/browser/play.cjs");
         play.args([scenario, url]).env("NODE_PATH", installed("node-browser").join("node_modules"));
-        Browser(Process::spawn(play.env("CHROMIUM", installed("chromium")).env("GRPCURL", installed("grpcurl"))))
+        Browser(Process::spawn(play.env("CHROMIUM", installed("chromium")).env("GRPCURL", grpcurl.unwrap_or_default())))
     }
 
     /// Waits until the scenario asks for this.

@@ -1,5 +1,7 @@
 //! What a person can see and do.
 
+use std::path::PathBuf;
+
 use serde_json::json;
 use tempfile::TempDir;
 
@@ -7,12 +9,21 @@ use super::Browser;
 use crate::support::wire::{chunk, data, file, status, task};
 use crate::support::*;
 
+const TRACE_URL: &str = "telemetry: { trace_url: 'https://traces.example/t/{trace_id}' }";
+const CALLERS: &str = "callers:
+    ann: { api_keys: [ann-0123456789abcdef], agents: [agent] }
+    bob: { api_keys: [bob-0123456789abcdef], agents: ['*'] }";
+
 /// Plays a scenario against `agent`, which is on the official SDK, and `gone`, which is down.
 async fn play(scenario: &str, more_config: &str) {
+    play_with(scenario, more_config, None).await;
+}
+
+async fn play_with(scenario: &str, more_config: &str, grpcurl: Option<PathBuf>) {
     let (agent, gone) = (Peer::shared(Sdk::Python1).await.url(), ClosedPort::new());
     let agents = format!("agents: {{ agent: {{ url: '{agent}' }}, gone: {{ url: '{}' }} }}", gone.url());
     let gateway = Gateway::start(&format!("{agents}\n{more_config}")).await;
-    Browser::play(scenario, &gateway.url("/")).passes().await;
+    Browser::play_with(scenario, &gateway.url("/"), grpcurl).passes().await;
 }
 
 #[tokio::test]
@@ -27,7 +38,14 @@ async fn recent_delegations_are_filtered_and_paged() {
 
 #[tokio::test]
 async fn a_delegation_has_a_link_a_trace_and_commands_that_send_it_again() {
-    play("pages/copy", "telemetry: { trace_url: 'https://traces.example/t/{trace_id}' }").await;
+    play("pages/copy", TRACE_URL).await;
+}
+
+#[tokio::test]
+#[ignore = "needs grpcurl: scripts/test --all"]
+async fn copied_grpcurl_commands_work_with_and_without_a_token() {
+    play_with("pages/copy", TRACE_URL, Some(installed("grpcurl"))).await;
+    play_with("pages/token", CALLERS, Some(installed("grpcurl"))).await;
 }
 
 #[tokio::test]
@@ -107,8 +125,5 @@ async fn the_demo_points_to_a_console_with_agents_at_work() {
 
 #[tokio::test]
 async fn it_asks_for_a_token_and_keeps_it_out_of_addresses() {
-    let callers = "callers:
-        ann: { api_keys: [ann-0123456789abcdef], agents: [agent] }
-        bob: { api_keys: [bob-0123456789abcdef], agents: ['*'] }";
-    play("pages/token", callers).await;
+    play("pages/token", CALLERS).await;
 }

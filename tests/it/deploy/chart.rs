@@ -26,6 +26,7 @@ fn selects(selector: &Value, metadata: &Value) -> bool {
 }
 
 #[tokio::test]
+#[ignore = "needs the cluster's tools: scripts/test --all"]
 async fn chart_passes_lint_and_has_the_crates_version() {
     run(tool("helm").args(["lint", "--strict", CHART, IMAGE, EXAMPLE])).await.success();
     let image = format!("image: \"baton:{}\"", env!("CARGO_PKG_VERSION"));
@@ -33,6 +34,7 @@ async fn chart_passes_lint_and_has_the_crates_version() {
 }
 
 #[tokio::test]
+#[ignore = "needs the cluster's tools: scripts/test --all"]
 async fn values_that_cannot_work_are_refused_with_the_cause() {
     for (flags, cause) in [
         (&[OPEN][..], "no image is published"),
@@ -47,6 +49,7 @@ async fn values_that_cannot_work_are_refused_with_the_cause() {
 }
 
 #[tokio::test]
+#[ignore = "needs the cluster's tools: scripts/test --all"]
 async fn example_runs_detached_work_for_a_service_account_and_upgrades_in_place() {
     let (namespace, shop) = (Namespace::create("gateway").await, Namespace::create("shop").await);
     let upgrade = async |flags: &[&str]| {
@@ -98,6 +101,7 @@ async fn example_runs_detached_work_for_a_service_account_and_upgrades_in_place(
 }
 
 #[tokio::test]
+#[ignore = "needs the cluster's tools: scripts/test --all"]
 async fn every_part_is_admitted_and_selects_the_right_pods() {
     let on = "--set=serviceMonitor.enabled=true,alerts.enabled=true,dashboards.enabled=true";
     let egress = r#"--set-json=networkPolicy.egress=[{"ports":[{"port":3000}]}]"#;
@@ -138,6 +142,7 @@ async fn every_part_is_admitted_and_selects_the_right_pods() {
 }
 
 #[tokio::test]
+#[ignore = "needs the cluster's tools: scripts/test --all"]
 async fn own_valkey_certificate_and_keys_come_from_secrets() {
     let (namespace, valkey) = (Namespace::create("secrets").await, Valkey::start().await);
     let tls = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();

@@ -15,6 +15,7 @@ async fn services() -> serde_json::Map<String, Value> {
 }
 
 #[tokio::test]
+#[ignore = "needs the cluster's tools: scripts/test --all"]
 async fn every_mount_exists_and_every_port_stays_on_loopback() {
     let services = services().await;
     for (name, service) in &services {
@@ -28,6 +29,7 @@ async fn every_mount_exists_and_every_port_stays_on_loopback() {
 }
 
 #[tokio::test]
+#[ignore = "needs the cluster's tools: scripts/test --all"]
 async fn gateways_config_is_valid_with_its_environment() {
     let service = &services().await["baton"];
     let mount = &service["volumes"][0];
@@ -37,6 +39,7 @@ async fn gateways_config_is_valid_with_its_environment() {
 }
 
 #[tokio::test]
+#[ignore = "needs the cluster's tools: scripts/test --all"]
 async fn demo_profile_makes_handoffs_that_can_be_scraped() {
     let services = services().await;
     let args = items(&services["demo"]["command"]).map(string);

@@ -12,6 +12,7 @@ use crate::support::wire::status;
 use crate::support::*;
 
 #[tokio::test]
+#[ignore = "needs the cluster's tools: scripts/test --all"]
 async fn example_is_admitted_and_its_sidecar_serves() {
     let manifests = run(tool("kustomize").args(["build", "deploy/kustomize/example"])).await.success();
     let namespace = Namespace::create("example").await;
@@ -61,6 +62,7 @@ fn workload(kind: &str, name: &str, labelled: bool) -> Value {
 }
 
 #[tokio::test]
+#[ignore = "needs the cluster's tools: scripts/test --all"]
 async fn component_joins_each_labelled_workload_and_keeps_what_it_had() {
     let kinds = ["Deployment", "StatefulSet", "DaemonSet", "Job"];
     let workloads = kinds.map(|kind| [workload(kind, "with", true), workload(kind, "without", false)]).concat();
