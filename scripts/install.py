@@ -45,6 +45,7 @@ PROGRAMS = {
     "etcd": Program(("etcd",), conda="etcd", debian="etcd-server", unpack=True),
     "helm": Program(("helm",), conda="kubernetes-helm", debian=None),
     "kube-apiserver": Program(("kube-apiserver",), conda="kubernetes-server", debian=None),
+    "kube-controller-manager": Program(("kube-controller-manager",), conda="kubernetes-server", debian=None),
     "kubectl": Program(("kubectl",), conda="kubernetes-client", debian=None),
     "kustomize": Program(("kustomize",), conda="kustomize", debian=None),
     # conda-forge's Prometheus is older than Debian's, and lacks promtool.
@@ -130,7 +131,8 @@ def program(name: str) -> Path:
     found = find()
     if not found and (conda := wanted.conda) and shutil.which("micromamba"):
         create = ["micromamba", "create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge"]
-        found = find(once(name, conda, lambda folder: run(*create, "--prefix", folder, conda)) / "bin")
+        first = next(other for other in PROGRAMS if PROGRAMS[other].conda == conda)
+        found = find(once(first, conda, lambda folder: run(*create, "--prefix", folder, conda)) / "bin")
     if not found and (debian := wanted.debian) and shutil.which("apt-get"):
         if wanted.unpack:
             found = find(once(debian, "debian", lambda folder: unpack(debian, folder)) / "usr/bin")

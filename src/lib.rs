@@ -65,6 +65,8 @@ mod cluster;
 mod config;
 mod conversation;
 mod delegation;
+#[cfg(feature = "server")]
+mod discovery;
 mod engine;
 mod error;
 #[cfg(any(test, fuzzing))]

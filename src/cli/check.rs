@@ -37,7 +37,9 @@ pub(super) struct Args {
 
 pub(super) async fn run(args: Args) -> Result<Exit, Failure> {
     let (config, names) = chosen(&args)?;
-    if names.is_empty() {
+    if config.discovery.is_on() && args.only.is_none() {
+        note("Agents in Kubernetes are not checked; `baton agents` shows those that a running gateway has found.");
+    } else if names.is_empty() {
         note("warning: the config has no agents");
     }
     if args.offline {

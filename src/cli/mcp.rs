@@ -11,6 +11,7 @@ use super::settings::Settings;
 use super::signals;
 use crate::api::mcp::serve_stdio;
 use crate::config::{self, Config};
+use crate::discovery;
 use crate::engine::Engine;
 use crate::error::Result;
 use crate::telemetry::Exporters;
@@ -38,7 +39,7 @@ pub(super) async fn run(args: Args) -> Result<Exit, Failure> {
     let stop = signals::stop()?;
     let changes = args.settings.config.as_deref().map(config::changes);
     let config = args.over(args.settings.file()?)?;
-    if config.agents.is_empty() {
+    if config.agents.is_empty() && !config.discovery.is_on() {
         return Err(Failure::usage("there are no agents to offer; pass --agent NAME=URL or --config FILE"));
     }
     if io::stdin().is_terminal() {
@@ -46,6 +47,7 @@ pub(super) async fn run(args: Args) -> Result<Exit, Failure> {
     }
     let exporters = Exporters::install(true)?;
     let engine = Engine::new(config)?;
+    discovery::start(&engine).await?;
     if let Some(changes) = changes {
         let running = engine.clone();
         tokio::spawn(reload(changes, move |file| running.reconfigure(args.over(file)?), engine.clone()));

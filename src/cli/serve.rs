@@ -11,6 +11,7 @@ use super::settings::Settings;
 use super::signals;
 use crate::api::Server;
 use crate::config::{self, Config};
+use crate::discovery;
 use crate::engine::Engine;
 use crate::error::Result;
 use crate::telemetry::Exporters;
@@ -69,8 +70,9 @@ pub(super) async fn run(args: Args) -> Result<Exit, Failure> {
         tracing::warn!(%error, "cannot raise the limit on open files");
     }
     let engine = Engine::new(config)?;
+    discovery::start(&engine).await?;
     let server = Server::bind(engine.clone()).await?;
-    if engine.config().agents.is_empty() {
+    if engine.config().agents.is_empty() && !engine.config().discovery.is_on() {
         tracing::warn!("no agents are configured; pass --agent NAME=URL or --config FILE");
     }
     if let Some(changes) = changes {

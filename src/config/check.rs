@@ -97,6 +97,7 @@ impl Config {
         for (name, caller) in &self.callers {
             caller.quota.check(&top.at("callers").at(name).at("quota"))?;
         }
+        self.discovery.check(&top.at("discovery"))?;
         self.check_tools(&top)?;
         self.check_callers(&top)?;
         self.listen.check(&top.at("listen"))?;

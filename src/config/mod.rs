@@ -8,6 +8,7 @@ mod agent;
 mod callers;
 mod check;
 mod conventions;
+mod discovery;
 mod endpoint;
 mod expose;
 #[cfg(feature = "server")]
@@ -33,6 +34,7 @@ pub(crate) use self::{
     agent::*,
     callers::*,
     conventions::*,
+    discovery::*,
     endpoint::{Address, EndpointConfig},
     expose::*,
     journal::*,
@@ -51,6 +53,7 @@ pub(crate) use self::{
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Config {
     pub(crate) agents: BTreeMap<String, AgentConfig>,
+    pub(crate) discovery: DiscoveryConfig,
     pub(crate) tools: BTreeMap<String, ToolConfig>,
     pub(crate) callers: BTreeMap<String, CallerConfig>,
     pub(crate) listen: ListenConfig,

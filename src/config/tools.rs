@@ -141,6 +141,11 @@ pub(crate) fn pieces(template: &str) -> impl Iterator<Item = (&str, Option<&str>
     })
 }
 
+/// The name of the tool of an agent that is given none.
+pub(crate) fn default_tool_name(agent: &str) -> String {
+    agent.replace('.', "_")
+}
+
 impl Config {
     /// The configured tools, then one with every default for each agent that has none.
     pub(crate) fn agent_tools(&self) -> impl Iterator<Item = (Cow<'_, str>, Cow<'_, ToolConfig>)> {
@@ -148,7 +153,7 @@ impl Config {
         let bare = self.agents.keys().filter(|agent| self.tools.values().all(|tool| tool.agent != **agent));
         configured.chain(bare.map(|agent| {
             let tool = ToolConfig { agent: agent.clone(), is_agents_own: true, ..ToolConfig::default() };
-            (agent.replace('.', "_").into(), Cow::Owned(tool))
+            (default_tool_name(agent).into(), Cow::Owned(tool))
         }))
     }
 
@@ -156,6 +161,13 @@ impl Config {
         for (name, tool) in &self.tools {
             let key = top.at("tools").at(name);
             tool.check(name, &key)?;
+            if !self.agents.contains_key(&tool.agent) && self.discovery.may_find(&tool.agent) {
+                key.at("headers").require(
+                    tool.headers.is_empty(),
+                    "would go to whoever makes a Service of that name; list the agent under `agents`",
+                )?;
+                continue;
+            }
             let agent = self.agents.get(&tool.agent).ok_or_else(|| {
                 let names: Vec<_> = self.agents.keys().map(String::as_str).take(20).collect();
                 key.at("agent").problem(format!("must name one of `agents`, exactly: [{}]", names.join(", ")))

@@ -1,10 +1,12 @@
 //! The engine behind every door. It only wires its parts together: each has its own state and its own rules.
 
+mod discovered;
 mod lookup;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::time::timeout;
 
 pub(crate) use self::lookup::Lookup;
@@ -39,6 +41,8 @@ pub(crate) struct Engine(Arc<Parts>);
 struct Parts {
     memory: Budget,
     registry: Arc<Registry>,
+    /// Set once discovery has begun. The lock is held while the settings change.
+    sources: Mutex<Option<Box<discovered::Sources>>>,
     telemetry: Arc<Telemetry>,
     quotas: Arc<Quotas>,
     cluster: Arc<Cluster>,
@@ -90,6 +94,7 @@ impl Engine {
         let tasks =
             Arc::new(Tasks::new(stored, registry.clone(), admission.clone(), lookup.clone(), outbox, shutdown.clone()));
         Ok(Engine(Arc::new(Parts {
+            sources: Mutex::default(),
             memory,
             registry,
             telemetry,
@@ -103,8 +108,8 @@ impl Engine {
         })))
     }
 
-    /// Applies new agents and limits to work that starts from now on. On an error nothing changes.
-    pub(crate) fn reconfigure(&self, config: Config) -> Result<()> {
+    /// Puts these settings in force. On an error nothing changes.
+    fn apply(&self, config: Config) -> Result<()> {
         self.0.registry.reconfigure(config)?;
         self.0.memory.set_limit(self.config().limits.memory);
         self.0.quotas.reconfigure(&self.config());

@@ -8,6 +8,7 @@ imagePullSecrets: []
 
 # Baton's config file; see docs/configuration.md. It needs `callers`, or `listen.allow_unauthenticated: true`.
 # It lands in a ConfigMap, so write a secret as ${NAME} and supply it through `env` or `envFrom`.
+# With `discovery.kubernetes`, the chart grants the rights to watch its namespaces.
 # The chart sets the addresses under `listen`, `limits.drain_timeout` and `journal.valkey_url`.
 config:
   agents: {}
@@ -46,7 +47,7 @@ service:
 
 serviceAccount:
   annotations: {}
-  # Needed only to fetch the API server's keys, when callers present service-account tokens.
+  # Needed only to fetch the API server's keys, when callers present service-account tokens. Discovery mounts it too.
   mountToken: false
 
 disruptionBudget:

@@ -13,11 +13,11 @@ use crate::support::wire::{status, task};
 use crate::support::*;
 
 const CHART: &str = "deploy/helm/baton";
-const IMAGE: &str = "--set=image.repository=baton";
+pub(super) const IMAGE: &str = "--set=image.repository=baton";
 const EXAMPLE: &str = "--values=deploy/helm/example-values.yaml";
-const OPEN: &str = "--set=config.listen.allow_unauthenticated=true";
+pub(super) const OPEN: &str = "--set=config.listen.allow_unauthenticated=true";
 
-async fn render(flags: &[&str]) -> Finished {
+pub(super) async fn render(flags: &[&str]) -> Finished {
     run(tool("helm").args(["template", "baton", CHART, "--kube-version=1.30.0"]).args(flags)).await
 }
 

@@ -4,7 +4,7 @@ use std::fs;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::Command;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
 use serde_json::{Value, json};
 use tempfile::{NamedTempFile, TempDir};
@@ -15,6 +15,7 @@ use crate::support::*;
 
 pub(super) struct Cluster {
     pub(super) address: SocketAddr,
+    controller: OnceLock<Process>,
     _processes: [Process; 2],
     folder: TempDir,
 }
@@ -69,7 +70,7 @@ impl Cluster {
         });
         write("kubeconfig", kubeconfig.to_string());
 
-        let cluster = Cluster { address, _processes: [server, etcd], folder };
+        let cluster = Cluster { address, controller: OnceLock::new(), _processes: [server, etcd], folder };
         let is_ready = async || run(cluster.client("kubectl").args(["get", "--raw=/readyz"])).await.status.success();
         eventually("the API server", async || is_ready().await.then_some(())).await;
         cluster.define_operator_kinds().await;
@@ -109,6 +110,19 @@ impl Cluster {
         client
     }
 
+    /// From now on, Kubernetes' own controller makes EndpointSlices from Services and pods.
+    pub(super) fn make_endpoint_slices(&self) {
+        self.controller.get_or_init(|| {
+            let flags = [
+                "--controllers=endpointslice-controller",
+                "--kubeconfig=kubeconfig",
+                "--leader-elect=false",
+                "--secure-port=0",
+            ];
+            Process::spawn(tool("kube-controller-manager").args(flags).current_dir(&self.folder))
+        });
+    }
+
     pub(super) fn ca_file(&self) -> PathBuf {
         self.folder.path().join("apiserver.crt")
     }
@@ -117,7 +131,7 @@ impl Cluster {
 /// A namespace that holds its pods to the `restricted` Pod Security Standard.
 pub(super) struct Namespace {
     pub(super) cluster: Arc<Cluster>,
-    name: &'static str,
+    pub(super) name: &'static str,
 }
 
 impl Namespace {

@@ -3,6 +3,7 @@
 mod chart;
 mod cluster;
 mod compose;
+mod discovery;
 mod image;
 mod monitoring;
 mod phoenix;

@@ -13,7 +13,8 @@ use super::{ClosedPort, eventually};
 /// A command that inherits no proxy, telemetry, cloud or Baton settings from whoever runs the tests, and can reach no
 /// cloud's metadata server.
 pub(crate) fn command(program: impl AsRef<OsStr>) -> Command {
-    const PREFIXES: [&str; 8] = ["OTEL_", "BATON_", "RUST_LOG", "AWS_", "AZURE_", "CLOUDSDK_", "GOOGLE_", "IDENTITY_"];
+    const PREFIXES: [&str; 9] =
+        ["KUBE", "OTEL_", "BATON_", "RUST_LOG", "AWS_", "AZURE_", "CLOUDSDK_", "GOOGLE_", "IDENTITY_"];
     static NOWHERE: LazyLock<ClosedPort> = LazyLock::new(ClosedPort::new);
     let mut command = Command::new(program);
     for (name, _) in std::env::vars_os() {

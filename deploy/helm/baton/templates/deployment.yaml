@@ -26,11 +26,11 @@ spec:
         {{- with .Values.podLabels }}{{ toYaml . | nindent 8 }}{{ end }}
       annotations:
         {{- /* Baton reloads the other sections, so only these roll the pods. */}}
-        checksum/config: {{ pick (include "baton.config" . | fromYaml) "listen" "journal" "telemetry" | toJson | sha256sum }}
+        checksum/config: {{ pick (include "baton.config" . | fromYaml) "listen" "journal" "telemetry" "discovery" | toJson | sha256sum }}
         {{- with .Values.podAnnotations }}{{ toYaml . | nindent 8 }}{{ end }}
     spec:
       serviceAccountName: {{ $name }}
-      automountServiceAccountToken: {{ .Values.serviceAccount.mountToken }}
+      automountServiceAccountToken: {{ or .Values.serviceAccount.mountToken (not (empty (dig "discovery" "kubernetes" "namespaces" list .Values.config))) }}
       enableServiceLinks: false
       {{- /* After the drain Baton takes up to 8 s to cancel tasks, close connections and send its last spans. */}}
       terminationGracePeriodSeconds: {{ add .Values.shutdown.delaySeconds .Values.shutdown.drainSeconds 10 }}
