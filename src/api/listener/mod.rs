@@ -26,6 +26,10 @@ use crate::error::{Error, Reason, Result};
 use crate::memory::Budget;
 
 const BACKLOG: u32 = 4096;
+/// How much the kernel queues for a client that is behind, beyond what is on its way. Left alone it takes megabytes for
+/// each, which count against the container and not against the budget.
+#[cfg(target_os = "linux")]
+const UNSENT: u32 = 128 << 10;
 const STREAMS_PER_CONNECTION: u32 = 10_000;
 /// The largest head of a request. In HTTP/1.1 it is also the most that a connection buffers each way.
 const HEAD_SIZE: u32 = 64 << 10;
@@ -108,6 +112,8 @@ impl Listener {
                 Ok(_) if !is_for_probes && shared.memory.is_exhausted() => warn(&"limits.memory is used up"),
                 Ok((stream, address)) => {
                     let _ = stream.set_nodelay(true);
+                    #[cfg(target_os = "linux")]
+                    let _ = socket2::SockRef::from(&stream).set_tcp_notsent_lowat(UNSENT);
                     // Polling a token locks it, so each connection has its own.
                     let close = if draining.is_cancelled() { stop } else { draining }.child_token();
                     connections.spawn(connection::serve(shared.clone(), stream, address, close));

@@ -51,7 +51,7 @@ impl Driver {
         let is_killer = self.scope.is_unsuspected() && self.scope.recorder.record().takeovers >= MOST_KILLS;
         let launcher = self.launcher();
         let mut turn = None;
-        if restore.size >= LARGE_REPLAY && !is_killer {
+        if restore.size >= LARGE_REPLAY && !is_killer && restore.unread.is_none() {
             // A stop that cuts the waits short must reach the children. A failure here is met again below.
             _ = self.find_children().await;
             turn = Some(self.wait_to_replay(launcher.large_replay.lock()).await?);

@@ -293,8 +293,12 @@ async fn a_grpc_event_that_can_never_fit_is_refused_before_it_is_read() {
 
 #[tokio::test]
 async fn a_file_that_comes_in_chunks_is_one_file_in_mcp_and_when_it_is_saved() {
-    let chunks = [chunk(file(b"abc")).id("f").name("log.bin"), chunk(file(b"def")).id("f").append()];
-    let agent = ScriptedAgent::streaming(Reply::sse([task("working")]).then(chunks).then([status("completed")])).await;
+    let piece = |raw: &str, append: bool| {
+        let artifact = json!({"artifactId": "f", "parts": [{"raw": raw, "filename": "log.bin"}]});
+        json!({"artifactUpdate": {"taskId": "t1", "contextId": "c1", "append": append, "artifact": artifact}})
+    };
+    let reply = Reply::sse([task("working")]).then_result(piece("YWJj", false)).then_result(piece("ZGVm", true));
+    let agent = ScriptedAgent::streaming(reply.then([status("completed")])).await;
     let (gateway, folder) = (Gateway::before(&agent.url()).await, tempfile::TempDir::new().unwrap());
     let (_, reply) = fetch(mcp_call(&gateway, json!({"name": "agent", "arguments": {"message": "go"}}))).await;
     let content = reply["result"]["content"].as_array().unwrap();
