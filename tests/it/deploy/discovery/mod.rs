@@ -218,10 +218,11 @@ async fn the_chart_grants_only_what_is_watched_and_a_namespace_that_is_forbidden
         let listed = stage.kubectl(&["auth", "can-i", "--list", "--no-headers", "--namespace", namespace, &who]).await;
         listed.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect::<Vec<_>>()
     };
-    let granted = ["services [] [] [list watch]", "endpointslices.discovery.k8s.io [] [] [list watch]"];
+    let granted = ["endpointslices.discovery.k8s.io [] [] [list watch]", "services [] [] [list watch]"];
     for (namespace, expected) in [("granted", &granted[..]), ("forbidden", &[])] {
         let (mut own, anyones) = (rights(namespace, "baton").await, rights(namespace, "default").await);
         own.retain(|right| !anyones.contains(right));
+        own.sort();
         assert_eq!(own, expected);
     }
     let off = render(&[IMAGE, OPEN]).await.success();
