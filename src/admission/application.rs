@@ -7,6 +7,7 @@ use opentelemetry::trace::SpanContext;
 use tokio::time::Instant;
 use uuid::Uuid;
 
+use super::answer::Answer;
 use super::{Origin, Wait, request};
 use crate::agents::Agent;
 use crate::delegation::Parent;
@@ -30,6 +31,7 @@ pub(super) struct Application {
     pub(super) conversation: String,
     pub(super) depth: u32,
     pub(super) attribution: Attribution,
+    pub(super) answer: Option<Box<Answer>>,
 }
 
 impl Application {
@@ -53,8 +55,9 @@ impl Application {
             labels: self.attribution.labels.clone(),
             ..Delegation::default()
         };
-        Record {
+        let mut record = Record {
             delegation,
+            is_awaited: self.waits_for_answers(),
             caller: origin.caller.name.clone(),
             fingerprint: self.fingerprint.clone(),
             message_id: match &origin.options.served_message {
@@ -68,7 +71,15 @@ impl Application {
             served_message: origin.options.served_message.clone().map(Box::new),
             conversation: self.conversation.clone(),
             ..Record::default()
-        }
+        };
+        self.answer.iter().for_each(|answer| answer.mark(&mut record));
+        record
+    }
+
+    /// A served task shows its questions to its A2A client, and never waits.
+    pub(super) fn waits_for_answers(&self) -> bool {
+        self.request.wait_for_answer.unwrap_or(self.agent.config.wait_for_answer)
+            && self.origin.options.served_task_id.is_empty()
     }
 }
 

@@ -1,5 +1,6 @@
 //! May this start: rights, request ids, nesting and quotas. A request that may is recorded and given its driver.
 
+mod answer;
 mod application;
 mod origin;
 mod quotas;
@@ -19,16 +20,18 @@ pub(crate) use self::quotas::{Permit, Quotas};
 use self::unjoined::Unjoined;
 use crate::agents::Agent;
 use crate::cluster::{Place, Presence};
+use crate::conversation::questions::Waiting;
 use crate::delegation::attribution::Attribution;
 use crate::delegation::token::Token;
 use crate::delegation::{Batches, Blueprint, Events, Keeping, Launcher, Parent, Sending, memory_for};
 use crate::error::{Error, Reason, Result};
-use crate::journal::Record;
+use crate::journal::{Record, Undelivered};
 use crate::locks::Locks;
 use crate::memory::Purpose;
 use crate::payload::Shared;
 use crate::proto::{DelegateRequest, Delegation};
 use crate::shutdown::shutting_down;
+use crate::telemetry::audit::audit;
 use crate::{runtime, telemetry};
 
 /// How long the start of a detached child waits for its lane, so that its parent does not end first.
@@ -37,6 +40,7 @@ const LANE_PATIENCE: Duration = Duration::from_secs(1);
 pub(crate) struct Admission {
     launcher: Arc<Launcher>,
     quotas: Arc<Quotas>,
+    waiting: Arc<Waiting>,
     /// Requests with the same request id are admitted one after the other.
     request_ids: Locks,
     unjoined: Unjoined,
@@ -60,11 +64,13 @@ pub(crate) struct Admitted {
     pub(crate) outcome: Option<oneshot::Receiver<Result<Shared<Delegation>>>>,
     pub(crate) events: Option<Batches>,
     pub(crate) accepted: Option<Box<Shared<Delegation>>>,
+    /// The call goes on past questions.
+    pub(crate) waits: bool,
 }
 
 impl Admission {
-    pub(crate) fn new(launcher: Arc<Launcher>, quotas: Arc<Quotas>) -> Admission {
-        Admission { launcher, quotas, request_ids: Locks::default(), unjoined: Unjoined::default() }
+    pub(crate) fn new(launcher: Arc<Launcher>, quotas: Arc<Quotas>, waiting: Arc<Waiting>) -> Admission {
+        Admission { launcher, quotas, waiting, request_ids: Locks::default(), unjoined: Unjoined::default() }
     }
 
     pub(crate) async fn admit(
@@ -80,10 +86,40 @@ impl Admission {
         admitted.inspect_err(|error| telemetry.refused(&agent.name, error.reason()))
     }
 
+    /// Admits a request, and waits for its outcome. Dropping the future cancels attached work.
+    pub(crate) async fn delegate(
+        self: &Arc<Self>,
+        origin: Origin,
+        request: DelegateRequest,
+    ) -> Result<Shared<Delegation>> {
+        let is_attached = !request.detach;
+        let Admitted { id, deadline, mut presence, outcome, waits, .. } =
+            self.admit(origin, request, Wait::Outcome).await?;
+        if waits && is_attached {
+            presence = self.waiting.attend(&id, presence, Arc::default());
+        }
+        let mut outcome = self.launcher.cluster.outcome(&id, outcome, deadline).await?;
+        if waits {
+            outcome = Box::pin(self.waiting.outcome(outcome, deadline)).await?;
+        }
+        // Background lanes go on without the caller.
+        presence.let_go();
+        Ok(outcome)
+    }
+
     /// Admits a request, and follows it from its first event.
     pub(crate) async fn stream(self: &Arc<Self>, origin: Origin, request: DelegateRequest) -> Result<Events> {
-        let Admitted { id, place, deadline, presence, events, .. } = self.admit(origin, request, Wait::Events).await?;
-        let batches = events.unwrap_or_else(|| self.launcher.cluster.follow(place, &id, deadline));
+        let is_attached = !request.detach;
+        let Admitted { id, place, deadline, mut presence, events, waits, .. } =
+            self.admit(origin, request, Wait::Events).await?;
+        let mut batches = events.unwrap_or_else(|| self.launcher.cluster.follow(place, &id, deadline));
+        if waits {
+            let is_over = Arc::default();
+            batches = self.waiting.events(&id, batches, 0, deadline, Arc::clone(&is_over));
+            if is_attached {
+                presence = self.waiting.attend(&id, presence, is_over);
+            }
+        }
         Ok(Events::new(id, batches, presence))
     }
 
@@ -106,7 +142,8 @@ impl Admission {
         let no_time =
             |_| Error::new(Reason::DeadlineExceeded, "the deadline passed while the request waited for memory");
         timeout_at(deadline, claim.grow(Purpose::Request, memory_for(&request))).await.map_err(no_time)??;
-        let may_write = request.detach || !request.request_id.is_empty() || token.is_some();
+        let may_write =
+            request.detach || !request.request_id.is_empty() || token.is_some() || !request.task_id.is_empty();
         let (fingerprint, conversation) = (request::fingerprint(&request), String::new());
         let application = Application {
             origin,
@@ -118,6 +155,7 @@ impl Admission {
             fingerprint,
             conversation,
             attribution,
+            answer: None,
             depth: 0,
         };
         let admitted = if may_write {
@@ -134,7 +172,7 @@ impl Admission {
 
     async fn check(&self, mut application: Application, token: Option<Token>) -> Result<Admitted> {
         let Launcher { cluster, conversations, registry, shutdown, .. } = &*self.launcher;
-        let Application { origin, request, agent, depth: own_depth, conversation, attribution, .. } = &mut application;
+        let Application { origin, request, agent, .. } = &application;
         let named =
             (!request.request_id.is_empty()).then(|| request::delegation_id(&origin.caller, &request.request_id));
         let mut _lock = None;
@@ -166,8 +204,15 @@ impl Admission {
             },
             None => None,
         };
-        let depth = parent.as_ref().map_or(Ok(0), |parent| parent.depth_of_child(&registry.config().limits));
-        *own_depth = depth.map_err(|error| error.of_agent(&agent.name))?;
+        let asked = conversations.questions.answered_by(&origin.caller, agent, request, &origin.options.question_id);
+        let parent = match Box::pin(asked).await? {
+            Some(asked) => Box::pin(application.go_on_from(asked, parent, cluster)).await?,
+            None => parent,
+        };
+        let Application { origin, request, agent, depth, conversation, attribution, answer, .. } = &mut application;
+        if let Some(parent) = &parent {
+            *depth = parent.depth_of_child(&registry.config().limits).map_err(|error| error.of_agent(&agent.name))?;
+        }
         attribution.inherit(parent.as_ref(), &origin.headers);
         let parent = parent.filter(|_| origin.options.join_parent);
         if shutdown.is_closed() || (shutdown.is_draining() && parent.is_none()) {
@@ -179,11 +224,17 @@ impl Admission {
         }
 
         // It must outlive the process, be found by a retry on another replica, or be read by a parent that may move.
-        let must_be_durable = request.detach || (named.is_some() && cluster.is_shared());
+        // An answer is kept where its question is, so that it can be told whether it was sent.
+        let must_be_durable = request.detach
+            || (named.is_some() && cluster.is_shared())
+            || answer.as_ref().is_some_and(|it| it.asked.is_durable);
         let is_durable = must_be_durable || parent.as_ref().is_some_and(|parent| parent.lineage.durable);
-        let may_fall_back = is_durable && !must_be_durable && named.is_none();
+        let may_fall_back = is_durable && !must_be_durable && named.is_none() && answer.is_none();
         let fallback = may_fall_back.then(|| application.clone());
         let id = named.unwrap_or_else(|| cluster.new_id());
+        if application.answer.is_some() {
+            return Box::pin(self.begin_answer(id, application, parent.as_ref(), cluster.keeping(is_durable))).await;
+        }
         match (self.begin(id, application, parent.as_ref(), cluster.keeping(is_durable)).await, fallback) {
             // Under another id, since the first record may yet land, and will then be ended as one with no caller.
             (Err(error), Some(application)) if error.reason() == Reason::JournalUnavailable => {
@@ -191,6 +242,39 @@ impl Admission {
             }
             (admitted, _) => admitted,
         }
+    }
+
+    /// Closes the question first, so that of two answers only one begins.
+    async fn begin_answer(
+        &self,
+        id: String,
+        application: Application,
+        parent: Option<&Parent>,
+        keeping: Keeping,
+    ) -> Result<Admitted> {
+        let (questions, mut record) = (&self.launcher.conversations.questions, application.record(&id, parent));
+        let by = application.answer.as_ref().map(|answer| answer.by.clone()).unwrap_or_default();
+        questions.claim(&record).await?;
+        let admitted = self.begin(id, application, parent, keeping).await;
+        if admitted.is_ok() {
+            let it = &record.delegation;
+            let approve = it.request.as_ref().and_then(|request| Some(request.decision.as_ref()?.approve));
+            let on_behalf_of = record.answerer.as_ref().map(|it| &it.user).filter(|user| **user != by.user);
+            audit!(
+                &by,
+                "answer",
+                delegation_id = it.question_id,
+                answer_id = it.id,
+                agent = it.agent,
+                approve,
+                on_behalf_of
+            );
+        } else {
+            record.set_undelivered(Undelivered::Unsent);
+            // If this fails, the question's own job opens it again.
+            _ = questions.conclude(&record).await;
+        }
+        admitted
     }
 
     /// A repeated request joins the delegation that the first one started.
@@ -215,11 +299,16 @@ impl Admission {
             return Err(Error::new(Reason::EventsNotKept, message).with("delegation_id", &id));
         }
         let firsts_deadline = runtime::instant_of(first.delegation.deadline_time);
-        let waits = !first.delegation.detached && first.delegation.outcome.is_none();
+        let is_held = !first.delegation.detached && first.delegation.outcome.is_none();
         Ok(Admitted {
-            presence: if waits { cluster.attach(&id).await } else { Presence::default() },
+            presence: if is_held { cluster.attach(&id).await } else { Presence::default() },
             outcome: cluster.running().get(&id).filter(|_| wait == Wait::Outcome).map(|handle| handle.outcome()),
-            deadline: if first.has_ended() { deadline } else { deadline.min(firsts_deadline) },
+            deadline: if first.has_ended() && !(first.is_awaited && firsts_deadline > Instant::now()) {
+                deadline
+            } else {
+                deadline.min(firsts_deadline)
+            },
+            waits: first.is_awaited,
             events: None,
             accepted: (wait == Wait::Record).then(|| Shared::of(first.delegation).into()),
             place,
@@ -234,7 +323,7 @@ impl Admission {
         parent: Option<&Parent>,
         keeping: Keeping,
     ) -> Result<Admitted> {
-        let mut record = application.record(&id, parent);
+        let (mut record, waits) = (application.record(&id, parent), application.waits_for_answers());
         record.share();
         let Application { origin, request, agent, trace, deadline, wait, fingerprint, .. } = application;
         let is_own_child = parent.is_some_and(|parent| parent.lineage.caller == origin.caller.name);
@@ -274,6 +363,7 @@ impl Admission {
             id,
             place,
             deadline,
+            waits,
         };
         let (is_lane, joined) = (detached && parent.is_some()).then(oneshot::channel).unzip();
         turn.start(is_lane);

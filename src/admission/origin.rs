@@ -40,6 +40,8 @@ pub(crate) struct Options {
     pub(crate) served_task_id: String,
     /// The ids in the message that began that turn, as its client gave them.
     pub(crate) served_message: Option<Message>,
+    /// The question that the request answers, where the door knows which.
+    pub(crate) question_id: String,
 }
 
 impl Default for Options {
@@ -52,6 +54,7 @@ impl Default for Options {
             headers: HeaderMap::new(),
             served_task_id: String::new(),
             served_message: None,
+            question_id: String::new(),
         }
     }
 }

@@ -23,5 +23,5 @@ async fn readiness(State(engine): State<Engine>) -> impl IntoResponse {
 }
 
 async fn metrics(State(engine): State<Engine>) -> impl IntoResponse {
-    ([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], engine.metrics())
+    ([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], engine.metrics().await)
 }

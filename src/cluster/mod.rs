@@ -13,7 +13,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep_until, timeout};
 
 use self::ids::{Ids, Maker, maker_of};
 use self::presence::Guests;
@@ -27,6 +27,8 @@ use crate::shutdown::Shutdown;
 /// Every owner hears of a failover within a second of the store's return, and writes at once.
 const REPAIR: Duration = Duration::from_millis(2500);
 
+/// How long a read from memory waits for the durable store to say what became of a question.
+const QUESTION_PATIENCE: Duration = Duration::from_millis(500);
 const REFUSED_KEPT: usize = 4096;
 
 pub(crate) struct Cluster {
@@ -133,10 +135,21 @@ impl Cluster {
     pub(crate) async fn find_stored(&self, id: &str) -> Result<Option<(Record, Place)>> {
         for store in self.stores() {
             if let Some(record) = store.get(id).await? {
-                return Ok(Some((record, Place::Store(store.clone()))));
+                return Ok(Some((self.with_its_question(record).await, Place::Store(store.clone()))));
             }
         }
         Ok(None)
+    }
+
+    /// Shows on memory's copy what the durable store knows of its question. If that does not say, the state is unknown.
+    async fn with_its_question(&self, mut record: Record) -> Record {
+        if let Some(store) = self.durable().filter(|_| record.has_moved_its_question())
+            && let Ok(Ok(Some(stored))) = timeout(QUESTION_PATIENCE, store.summary(record.id())).await
+        {
+            record.delegation.remote_cancel = stored.delegation.remote_cancel;
+            record.show_closing(stored.closed_by);
+        }
+        record
     }
 
     /// Like [`find_stored`](Self::find_stored), for the id of a request id. After a failover it says that there is none
@@ -179,6 +192,7 @@ impl Cluster {
         }
         for store in self.stores() {
             if let Some(summary) = store.summary(id).await? {
+                let summary = self.with_its_question(summary).await;
                 return Ok((!summary.is_tombstone).then(|| (summary, Place::Store(store.clone()))));
             }
         }
@@ -252,7 +266,9 @@ impl Cluster {
 }
 
 fn newest(mut records: Vec<Record>, filter: &Filter) -> Vec<Record> {
-    records.sort_by_cached_key(|record| std::cmp::Reverse(record.position()));
+    // Attached work may be in the durable store too, which then knows better.
+    records.sort_by_cached_key(|record| (std::cmp::Reverse(record.position()), record.has_moved_its_question()));
+    records.dedup_by(|one, other| one.id() == other.id());
     if filter.limit > 0 {
         records.truncate(filter.limit as usize);
     }

@@ -21,6 +21,14 @@ pub(crate) struct AgentConfig {
     pub(crate) timeout: Option<Span>,
     /// The deadline of detached work that names none.
     pub(crate) detached_timeout: Option<Span>,
+    /// How long one of its questions stays open.
+    pub(crate) question_timeout: Option<Span>,
+    /// Whether calls that do not say go on past its questions.
+    #[serde(default)]
+    pub(crate) wait_for_answer: bool,
+    /// If there are any, only these callers may answer its questions.
+    #[serde(default)]
+    pub(crate) approvers: Vec<String>,
     #[serde(default)]
     pub(crate) quota: super::Quota,
     #[serde(default)]
@@ -98,6 +106,9 @@ impl AgentConfig {
             endpoints: Vec::new(),
             timeout: None,
             detached_timeout: None,
+            question_timeout: None,
+            wait_for_answer: false,
+            approvers: Vec::new(),
             quota: Default::default(),
             breaker: Default::default(),
             headers: BTreeMap::new(),

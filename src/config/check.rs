@@ -93,6 +93,10 @@ impl Config {
         for (name, agent) in &self.agents {
             top.at("agents").at(name).name(name)?;
             check_agent(agent, &top.at("agents").at(name))?;
+            for (index, approver) in agent.approvers.iter().enumerate() {
+                let key = top.at("agents").at(name).at("approvers").at(index);
+                key.require(self.callers.contains_key(approver), "is not the name of one of the `callers`")?;
+            }
         }
         for (name, caller) in &self.callers {
             caller.quota.check(&top.at("callers").at(name).at("quota"))?;
@@ -119,7 +123,11 @@ impl Config {
 
 fn check_agent(agent: &AgentConfig, key: &Key) -> Checked {
     super::endpoint::check_endpoints(agent, key)?;
-    for (name, span) in [("timeout", agent.timeout), ("detached_timeout", agent.detached_timeout)] {
+    for (name, span) in [
+        ("timeout", agent.timeout),
+        ("detached_timeout", agent.detached_timeout),
+        ("question_timeout", agent.question_timeout),
+    ] {
         span.map_or(Ok(()), |span| key.at(name).timeout(span))?;
     }
     agent.quota.check(&key.at("quota"))?;
@@ -151,5 +159,6 @@ fn check_limits(limits: &Limits, key: &Key) -> Checked {
     key.at("lanes").positive(limits.lanes)?;
     key.at("timeout").timeout(limits.timeout)?;
     key.at("detached_timeout").timeout(limits.detached_timeout)?;
+    key.at("question_timeout").timeout(limits.question_timeout)?;
     key.at("stall_timeout").timeout(limits.stall_timeout)
 }

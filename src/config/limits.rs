@@ -30,6 +30,8 @@ pub(crate) struct Limits {
     pub(crate) timeout: Span,
     /// The same for detached work.
     pub(crate) detached_timeout: Span,
+    /// How long a question stays open, unless its agent says.
+    pub(crate) question_timeout: Span,
     /// How long a stream may be silent before its task is checked. After a break, how long an attached call waits for a
     /// task that does not change.
     pub(crate) stall_timeout: Span,
@@ -51,6 +53,7 @@ impl Default for Limits {
             lanes: 4096,
             timeout: Span::seconds(300),
             detached_timeout: Span::seconds(24 * 3600),
+            question_timeout: Span::seconds(7 * 24 * 3600),
             stall_timeout: Span::seconds(30),
             drain_timeout: Span::seconds(25),
         }

@@ -1,8 +1,9 @@
-//! Many turns: whose a task or a context is, what was said in it before, and the tasks that Baton serves.
+//! Many turns: whose a task or a context is, what was said in it before, its open question, and the tasks that Baton serves.
 
 mod contexts;
 mod history;
 mod ownership;
+pub(crate) mod questions;
 mod tasks;
 mod webhooks;
 
@@ -13,23 +14,35 @@ use uuid::Uuid;
 
 use self::contexts::Contexts;
 pub(crate) use self::history::History;
+use self::questions::Questions;
 pub(crate) use self::tasks::{Begun, ServedTask, StoredTasks, TaskError, TaskFilter, TaskPage, Tasks, Turn};
 pub(crate) use self::webhooks::{Delivery, Notification, Notifier, Webhook};
+use crate::agents::Registry;
 use crate::caller::Caller;
 use crate::cluster::Cluster;
 use crate::error::{Error, Reason, Result};
 use crate::journal::Filter;
+use crate::outbox::Outbox;
 use crate::proto::DelegateRequest;
 use crate::shutdown::Shutdown;
+use crate::telemetry::Telemetry;
 
 pub(crate) struct Conversations {
     cluster: Arc<Cluster>,
     pub(crate) contexts: Arc<Contexts>,
+    pub(crate) questions: Arc<Questions>,
 }
 
 impl Conversations {
-    pub(crate) fn new(cluster: Arc<Cluster>, shutdown: Shutdown) -> Conversations {
-        Conversations { contexts: Contexts::new(cluster.clone(), shutdown), cluster }
+    pub(crate) fn new(
+        cluster: Arc<Cluster>,
+        registry: Arc<Registry>,
+        telemetry: Arc<Telemetry>,
+        outbox: Outbox,
+        shutdown: Shutdown,
+    ) -> Conversations {
+        let questions = Questions::new(cluster.clone(), registry, telemetry, outbox);
+        Conversations { questions, contexts: Contexts::new(cluster.clone(), shutdown), cluster }
     }
 
     /// The key of the conversation that a request belongs to, for a host that routes by it. A request that begins one is

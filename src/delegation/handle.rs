@@ -53,13 +53,14 @@ pub(crate) struct Offer {
 impl Offer {
     pub(super) fn of(record: &Record) -> Offer {
         let child = &record.delegation;
+        let detached = child.detached && !record.is_for_attached;
         let parent = child.request.as_ref().and_then(|request| request.parent.as_ref());
         Offer {
             delegation_id: child.id.clone(),
             agent: child.agent.clone(),
             tool_call_id: parent.map(|parent| parent.tool_call_id.clone()).unwrap_or_default(),
-            background: child.detached || parent.is_some_and(|parent| parent.background),
-            detached: child.detached,
+            background: detached || parent.is_some_and(|parent| parent.background),
+            detached,
             message_id: record.message_id.clone(),
         }
     }

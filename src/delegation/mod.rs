@@ -5,6 +5,7 @@ pub(crate) mod attribution;
 mod driver;
 mod events;
 mod handle;
+pub(crate) mod keepsake;
 mod launch;
 mod memory;
 mod nesting;

@@ -64,6 +64,13 @@ impl Parent {
     /// The delegation that a token belongs to, unless the token is forged or has expired.
     pub(crate) async fn of(token: &Token, cluster: &Cluster) -> Result<Option<Parent>> {
         let Some(id) = token.delegation_id() else { return Ok(None) };
+        let is_genuine =
+            |parent: &Parent| verify_slices_are_equal(&parent.lineage.token_digest, &token.digest()).is_ok();
+        Ok(Parent::running(id, cluster).await?.filter(is_genuine))
+    }
+
+    /// The delegation with this id, unless it has ended.
+    pub(crate) async fn running(id: &str, cluster: &Cluster) -> Result<Option<Parent>> {
         let lineage = match cluster.running().get(id) {
             Some(handle) => handle.lineage.clone(),
             None => match cluster.find_summary(id).await? {
@@ -71,8 +78,7 @@ impl Parent {
                 _ => return Ok(None),
             },
         };
-        let is_genuine = verify_slices_are_equal(&lineage.token_digest, &token.digest()).is_ok();
-        Ok(is_genuine.then(|| Parent { id: id.to_owned(), lineage }))
+        Ok(Some(Parent { id: id.to_owned(), lineage }))
     }
 
     /// The delegations above a child of this one, from the top down.

@@ -11,11 +11,12 @@ use tokio::time::{Instant, timeout_at};
 use crate::backoff::Backoff;
 use crate::caller::Caller;
 use crate::cluster::{Cluster, Listing, Patience, Place, Presence, unknown};
+use crate::conversation::questions::Waiting;
 use crate::delegation::{Events, Lineage};
 use crate::error::{Error, Reason, Result};
 use crate::journal::{Filter, Position, Record};
 use crate::outbox::{self, Outbox};
-use crate::paging::page_size;
+use crate::paging::{page_size, page_token, position_in};
 use crate::proto::{Delegation, Lane, ListDelegationsRequest, ListDelegationsResponse, RemoteCancel, State};
 use crate::runtime;
 
@@ -26,6 +27,7 @@ const CONFIRMATION_PATIENCE: Duration = Duration::from_millis(500);
 pub(crate) struct Lookup {
     pub(super) cluster: Arc<Cluster>,
     pub(super) outbox: Outbox,
+    pub(super) waiting: Arc<Waiting>,
 }
 
 /// What a cancel has learned so far.
@@ -74,9 +76,9 @@ impl Lookup {
         let Listing { mut records, is_incomplete } = self.cluster.list(&filter).await?;
         let more = records.len() > size;
         records.truncate(size);
-        let last = records.last().filter(|_| more).map(|last| last.position().encode_to_vec());
+        let last = records.last().filter(|_| more).map(Record::position);
         Ok(ListDelegationsResponse {
-            next_page_token: BASE64_URL_SAFE_NO_PAD.encode(last.unwrap_or_default()),
+            next_page_token: page_token(last.as_ref()),
             delegations: records
                 .into_iter()
                 .filter(|record| caller.may_see(record))
@@ -92,7 +94,14 @@ impl Lookup {
             Some(_) => Patience::Outage,
             None => Patience::Watch(runtime::instant_of(record.delegation.deadline_time)),
         };
-        let batches = self.cluster.watch(place, id, after_sequence, patience).await?;
+        let batches = if record.is_awaited {
+            // Its later turns are counted on from its own events, so all of those are read.
+            let first = self.cluster.watch(place, id, 0, patience).await?;
+            let deadline = runtime::instant_of(record.delegation.deadline_time).max(Instant::now() + CANCEL_PATIENCE);
+            self.waiting.events(id, first, after_sequence, deadline, Arc::default())
+        } else {
+            self.cluster.watch(place, id, after_sequence, patience).await?
+        };
         Ok(Events::new(id.to_owned(), batches, Presence::default()))
     }
 
@@ -174,12 +183,4 @@ impl Lookup {
             }
         }
     }
-}
-
-fn position_in(page_token: &str) -> Result<Option<Position>> {
-    if page_token.is_empty() {
-        return Ok(None);
-    }
-    let position = BASE64_URL_SAFE_NO_PAD.decode(page_token).ok().and_then(|bytes| Position::decode(&*bytes).ok());
-    position.map(Some).ok_or_else(|| Error::new(Reason::InvalidRequest, "`page_token` is not a `next_page_token`"))
 }

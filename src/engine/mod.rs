@@ -16,6 +16,7 @@ use crate::agents::{self, Connector, Registry};
 pub(crate) use crate::caller::Caller;
 use crate::cluster::{Cluster, Takeover};
 use crate::config::Config;
+use crate::conversation::questions::{Inbox, Waiting};
 use crate::conversation::{Conversations, StoredTasks, Tasks};
 pub(crate) use crate::delegation::{Events, PUSH_PATH};
 use crate::delegation::{Launcher, Stop, check_push_token};
@@ -50,6 +51,7 @@ struct Parts {
     lookup: Arc<Lookup>,
     tasks: Arc<Tasks>,
     conversations: Arc<Conversations>,
+    inbox: Inbox,
     shutdown: Shutdown,
 }
 
@@ -71,7 +73,15 @@ impl Engine {
         let registry = Arc::new(Registry::new(config, connect)?);
         let cluster = Arc::new(Cluster::new(journal, shutdown.clone()));
         let outbox = Outbox::new(registry.clone(), cluster.clone(), telemetry.clone(), shutdown.clone());
-        let conversations = Arc::new(Conversations::new(cluster.clone(), shutdown.clone()));
+        let conversations = Arc::new(Conversations::new(
+            cluster.clone(),
+            registry.clone(),
+            telemetry.clone(),
+            outbox.clone(),
+            shutdown.clone(),
+        ));
+        let questions = conversations.questions.clone();
+        let waiting = Waiting::new(questions.clone(), shutdown.clone());
         let launcher = Arc::new(Launcher {
             memory: memory.clone(),
             large_replay: Default::default(),
@@ -83,16 +93,24 @@ impl Engine {
             shutdown: shutdown.clone(),
         });
         let takeover = Takeover::new(launcher.clone(), quotas.clone());
-        let admission = Arc::new(Admission::new(launcher, quotas.clone()));
+        let admission = Arc::new(Admission::new(launcher, quotas.clone(), waiting.clone()));
+        let inbox = Inbox::new(questions.clone(), admission.clone());
 
         telemetry.expect(&registry.names());
         shutdown.spawn(takeover.run());
         shutdown.spawn(outbox.clone().run());
         runtime::spawn(cluster.clone().serve_replicas());
-        let lookup = Arc::new(Lookup { cluster: cluster.clone(), outbox: outbox.clone() });
+        let lookup = Arc::new(Lookup { cluster: cluster.clone(), outbox: outbox.clone(), waiting });
         let stored = StoredTasks::new(cluster.clone());
-        let tasks =
-            Arc::new(Tasks::new(stored, registry.clone(), admission.clone(), lookup.clone(), outbox, shutdown.clone()));
+        let tasks = Arc::new(Tasks::new(
+            stored,
+            registry.clone(),
+            admission.clone(),
+            lookup.clone(),
+            questions,
+            outbox,
+            shutdown.clone(),
+        ));
         Ok(Engine(Arc::new(Parts {
             sources: Mutex::default(),
             memory,
@@ -104,6 +122,7 @@ impl Engine {
             lookup,
             tasks,
             conversations,
+            inbox,
             shutdown,
         })))
     }
@@ -130,6 +149,10 @@ impl Engine {
         &self.0.lookup
     }
 
+    pub(crate) fn questions(&self) -> &Inbox {
+        &self.0.inbox
+    }
+
     pub(crate) fn tasks(&self) -> &Arc<Tasks> {
         &self.0.tasks
     }
@@ -143,10 +166,11 @@ impl Engine {
     }
 
     /// Every metric, in the OpenMetrics text format.
-    pub(crate) fn metrics(&self) -> String {
+    pub(crate) async fn metrics(&self) -> String {
+        let questions = self.0.inbox.count().await;
         let agents = self.0.registry.agents();
         let breakers = agents.iter().map(|agent| (agent.name.as_str(), agent.breaker_is_open())).collect();
-        self.0.quotas.with_loads(|quotas| self.0.telemetry.render(&Load { quotas, breakers }))
+        self.0.quotas.with_loads(|quotas| self.0.telemetry.render(&Load { questions, quotas, breakers }))
     }
 
     /// Whether new work is taken.
@@ -162,12 +186,7 @@ impl Engine {
 
     /// Waits for the outcome. Dropping the future cancels attached work.
     pub(crate) async fn delegate(&self, origin: Origin, request: DelegateRequest) -> Result<Shared<Delegation>> {
-        let Admitted { id, deadline, presence, outcome, .. } =
-            self.0.admission.admit(origin, request, Wait::Outcome).await?;
-        let outcome = self.0.cluster.outcome(&id, outcome, deadline).await?;
-        // Background lanes go on without the caller.
-        presence.let_go();
-        Ok(outcome)
+        self.0.admission.delegate(origin, request).await
     }
 
     pub(crate) async fn stream(&self, origin: Origin, request: DelegateRequest) -> Result<Events> {

@@ -15,7 +15,7 @@ impl Record {
         [&it.task_id, &self.served_task_id, &it.parent_id, &it.context_id, state, &it.agent, &self.caller]
     }
 
-    pub(super) fn into_summary(mut self) -> Record {
+    pub(crate) fn into_summary(mut self) -> Record {
         self.unsent = None;
         self.earlier = None;
         self.served_message = None;

@@ -64,8 +64,8 @@ impl Record {
     /// Shows the encoded [`Closing`] that a store keeps beside it, which is empty if there is none.
     pub(crate) fn show_closing(&mut self, closing: Bytes) {
         self.closed_by = closing;
-        let open = if self.has_asked() { QuestionState::Open } else { QuestionState::Unspecified };
-        let closing = self.closing().filter(|closing| closing.state() != QuestionState::Unspecified);
+        let (open, closing) =
+            (if self.has_asked() { QuestionState::Open } else { QuestionState::Unspecified }, self.closing());
         self.delegation.set_question_state(closing.as_ref().map_or(open, Closing::state));
         self.delegation.resolution = closing.and_then(|closing| closing.resolution);
     }

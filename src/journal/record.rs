@@ -84,6 +84,8 @@ pub(crate) struct Record {
     /// It carries an answer that an attached call waits for, so its parent treats it as attached.
     #[prost(bool, tag = "25")]
     pub(crate) is_for_attached: bool,
+    #[prost(message, optional, tag = "26")]
+    pub(crate) asked_at: Option<Timestamp>,
     /// It is stored as an empty field. A record that is written may have stand-ins for these; one that is read is whole.
     #[prost(message, required, tag = "100")]
     pub(crate) large: LargeFields,

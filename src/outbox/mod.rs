@@ -75,6 +75,7 @@ struct Shared {
     telemetry: Arc<Telemetry>,
     shutdown: Shutdown,
     webhooks: OnceLock<Weak<dyn Handler>>,
+    questions: OnceLock<Weak<dyn Handler>>,
     own_jobs: Semaphore,
     claimed_jobs: Arc<Semaphore>,
     woken: Notify,
@@ -101,6 +102,7 @@ impl Outbox {
             telemetry,
             shutdown,
             webhooks: OnceLock::new(),
+            questions: OnceLock::new(),
             own_jobs: Semaphore::new(OWN_JOBS),
             claimed_jobs: Arc::new(Semaphore::new(CLAIMED_JOBS)),
             woken: Notify::new(),
@@ -110,6 +112,10 @@ impl Outbox {
     /// Names who does the jobs of webhooks. Until then they are left to other gateways.
     pub(crate) fn set_webhook_handler(&self, handler: Weak<dyn Handler>) {
         self.0.webhooks.get_or_init(|| handler);
+    }
+
+    pub(crate) fn set_question_handler(&self, handler: Weak<dyn Handler>) {
+        self.0.questions.get_or_init(|| handler);
     }
 
     /// Asks the store for jobs at once, since one has just come due.
@@ -188,6 +194,7 @@ impl Outbox {
             JobKind::CancelTask => Arc::new(TaskCanceler::new(registry, cluster, telemetry, session)),
             JobKind::CancelDelegation => Arc::new(DelegationCanceler(cluster.clone())),
             JobKind::Webhooks => webhooks.get()?.upgrade()?,
+            JobKind::Question => self.0.questions.get()?.upgrade()?,
         })
     }
 

@@ -19,3 +19,5 @@ macro_rules! audit {
         )
     }};
 }
+
+pub(crate) use audit;

@@ -1,4 +1,6 @@
-//! The metrics of quotas and circuit breakers. They are read at each scrape, so their labels are the config's names.
+//! The metrics of quotas, breakers and questions. They are read at each scrape, so their labels are the config's names.
+
+use std::time::Duration;
 
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -10,9 +12,18 @@ use super::metrics::{Labels, add, labels};
 /// How busy the gateway is now.
 #[derive(Default)]
 pub(crate) struct Load<'a> {
+    pub(crate) questions: Vec<OpenQuestions>,
     pub(crate) quotas: Vec<QuotaLoad<'a>>,
     /// Each agent, and whether its breaker is open.
     pub(crate) breakers: Vec<(&'a str, bool)>,
+}
+
+/// One agent's questions in the inbox.
+#[derive(Clone)]
+pub(crate) struct OpenQuestions {
+    pub(crate) agent: String,
+    pub(crate) count: u32,
+    pub(crate) oldest: Duration,
 }
 
 /// What one agent or caller is using.
@@ -39,6 +50,14 @@ impl Load<'_> {
             add(r, "quota_refusals", "Requests that a quota turned away", Family::default());
         for &(agent, is_open) in &self.breakers {
             open.get_or_create(&labels([("agent", agent)])).set(is_open.into());
+        }
+        let waiting: Family<Labels<1>, Gauge> =
+            add(r, "open_questions", "Questions in the inbox, which replicas share", Family::default());
+        let age: Family<Labels<1>, Gauge> =
+            add(r, "oldest_question_age_seconds", "How long the oldest open question has waited", Family::default());
+        for OpenQuestions { agent, count, oldest } in &self.questions {
+            waiting.get_or_create(&labels([("agent", agent)])).set((*count).into());
+            age.get_or_create(&labels([("agent", agent)])).set(oldest.as_secs().cast_signed());
         }
         for quota in &self.quotas {
             let (scope, name) = (("scope", quota.scope), ("name", quota.name));

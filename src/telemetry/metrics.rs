@@ -93,6 +93,7 @@ struct Families {
     push_wakeups: Counters<1>,
     takeovers: Counters<1>,
     remote_cancels: Counters<2>,
+    questions: Counters<2>,
     tokens: Counters<2>,
 }
 
@@ -113,6 +114,7 @@ impl Metrics {
             resumes: add(r, "resumes", "Broken streams that were resumed", Family::default()),
             push_wakeups: add(r, "push_wakeups", "Fetches of a task after a push notification", Family::default()),
             takeovers: add(r, "takeovers", "Handoffs taken over after a restart or from a replica", Family::default()),
+            questions: add(r, "closed_questions", "Questions that were closed", Family::default()),
             remote_cancels: add(r, "remote_cancels", "Cancels of agents' tasks, once settled", Family::default()),
             tokens: add(r, "tokens", "Model tokens that agents reported", Family::default()),
         });
@@ -217,6 +219,10 @@ impl AgentMetrics {
         let named = source(caller, parent_agent);
         let kept = admit(&mut self.sources.lock(), &named, MAX_SOURCES_PER_AGENT);
         self.families.started.get_or_create(&if kept { named } else { source(OTHER, OTHER) }).inc();
+    }
+
+    pub(super) fn question_closed(&self, result: &str) {
+        self.families.questions.get_or_create(&labels([("agent", &self.name), ("result", result)])).inc();
     }
 
     pub(super) fn first_text(&self, after: Duration, trace: &SpanContext) {

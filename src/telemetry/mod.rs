@@ -26,14 +26,15 @@ use opentelemetry::trace::SpanContext;
 pub(crate) use self::context::{context_in, current_context, inject, parse_traceparent};
 #[cfg(feature = "server")]
 pub(crate) use self::exporters::Exporters;
-pub(crate) use self::load::{Load, QuotaLoad};
+pub(crate) use self::load::{Load, OpenQuestions, QuotaLoad};
 use self::metrics::Metrics;
 pub(crate) use self::observer::Observer;
 use self::spans::Spans;
 use crate::config::TelemetryConfig;
 use crate::error::Reason;
+use crate::journal::{Closing, Record};
 use crate::memory::Budget;
-use crate::proto::Message;
+use crate::proto::{Message, QuestionState};
 
 /// Whether the process has set up an exporter of spans.
 static EXPORTS_SPANS: AtomicBool = AtomicBool::new(false);
@@ -91,6 +92,17 @@ impl Telemetry {
     pub(crate) fn remote_cancel_ended(&self, agent: &str, is_confirmed: bool) {
         let metrics = self.metrics.agent(agent);
         if is_confirmed { &metrics.confirmed_cancels } else { &metrics.failed_cancels }.inc();
+    }
+
+    /// Draws the wait that a question has had, and counts how it ended.
+    pub(crate) fn question_closed(&self, asked: &Record, closing: &Closing) {
+        let result = match closing.state() {
+            QuestionState::Withdrawn => "withdrawn",
+            QuestionState::Expired => "expired",
+            _ => "answered",
+        };
+        self.metrics.agent(&asked.delegation.agent).question_closed(result);
+        Spans::global(self.record_content).wait(asked, result, &closing.resolution.clone().unwrap_or_default());
     }
 
     /// Counts a change of the config file that was applied, or refused.

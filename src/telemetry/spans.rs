@@ -1,12 +1,15 @@
 //! The spans and their attributes, after the OpenTelemetry GenAI conventions (v1.41) and OpenInference.
 
+use std::time::SystemTime;
+
 use opentelemetry::global::{self, BoxedSpan, BoxedTracer};
 use opentelemetry::trace::noop::NoopTracer;
 use opentelemetry::trace::{Span, SpanBuilder, SpanContext, SpanKind, Status, TraceContextExt, Tracer};
 use opentelemetry::{Context, InstrumentationScope, KeyValue};
 
-use super::{Beginning, content, cut};
-use crate::proto::{Lane, Outcome, State, ToolResult};
+use super::{Beginning, content, cut, parse_traceparent};
+use crate::journal::Record;
+use crate::proto::{Lane, Outcome, Resolution, State, ToolResult};
 
 /// Marks the span of a handoff that never began. A span cannot be taken back, so the exporter leaves it out.
 pub(super) const DISCARDED: &str = "baton.discarded";
@@ -104,6 +107,25 @@ impl Spans {
             Some(error) if self.record_content => end(span, outcome.state(), "", &error.message),
             _ => end(span, outcome.state(), "", ""),
         }
+    }
+
+    /// A question's wait is drawn when it is over, since no one process need have seen all of it.
+    pub(super) fn wait(&self, asked: &Record, result: &'static str, resolution: &Resolution) {
+        let time = |time: Option<prost_types::Timestamp>| SystemTime::try_from(time?).ok();
+        let (Some(parent), Some(began)) = (parse_traceparent(&asked.traceparent), time(asked.asked_at)) else { return };
+        let agent = &asked.delegation.agent;
+        let builder = SpanBuilder::from_name(format!("wait_for_answer {agent}")).with_start_time(began);
+        let mut span = self.tracer.build_with_context(builder, &Context::new().with_remote_span_context(parent));
+        set_names(
+            &mut span,
+            [
+                ("gen_ai.agent.name", agent),
+                ("baton.delegation.id", asked.id()),
+                ("baton.question.state", result),
+                ("baton.caller", &resolution.caller),
+            ],
+        );
+        span.end_with_timestamp(time(resolution.time).unwrap_or_else(SystemTime::now).max(began));
     }
 
     pub(super) fn lane(&self, lane: &Lane, parent: &SpanContext) -> BoxedSpan {

@@ -87,7 +87,7 @@ impl From<TaskError> for Fault {
             TaskError::Failed(error) => return error.into(),
             TaskError::Ended(state) => return ended(Kind::Unsupported, state),
             TaskError::StillWorking => "the task is still working; it takes a message once it asks for one".into(),
-            TaskError::Answered => "another message has just answered the task's question".into(),
+            TaskError::Closed(error) => error.to_string(),
             TaskError::TooManyTurns(most) => format!("a task has at most {most} turns; start another in its context"),
         })
     }

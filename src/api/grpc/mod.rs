@@ -4,6 +4,7 @@ mod agent;
 mod delegation;
 mod metering;
 mod origin;
+mod question;
 mod tool;
 
 use std::sync::Arc;
@@ -24,11 +25,17 @@ use super::a2a;
 use crate::engine::Engine;
 use crate::error::{Error, Reason, Result};
 use crate::proto::agent_service_server::AgentServiceServer;
+use crate::proto::question_service_server::QuestionServiceServer;
 use crate::proto::tool_service_server::ToolServiceServer;
 
 /// What `grpc.health.v1` answers for. The empty name stands for the whole server.
-const SERVICES: &[&str] =
-    &["", DelegationServiceServer::<Door>::NAME, AgentServiceServer::<Door>::NAME, ToolServiceServer::<Door>::NAME];
+const SERVICES: &[&str] = &[
+    "",
+    DelegationServiceServer::<Door>::NAME,
+    AgentServiceServer::<Door>::NAME,
+    QuestionServiceServer::<Door>::NAME,
+    ToolServiceServer::<Door>::NAME,
+];
 
 /// Health needs no credentials, and reflection takes a stream of requests, so neither gets `limits.request_size`.
 const SMALL_REQUEST_BYTES: usize = 4 << 10;
@@ -58,6 +65,7 @@ pub(super) fn routes(engine: &Engine, health: &Health, a2a: &Arc<a2a::Door>) -> 
     let unreadable = |error| Error::new(Reason::Internal, format!("the built-in descriptors are damaged: {error}"));
     let routes = Routes::new(service!(DelegationServiceServer::new(door()), engine))
         .add_service(service!(AgentServiceServer::new(door()), engine))
+        .add_service(service!(QuestionServiceServer::new(door()), engine))
         .add_service(service!(ToolServiceServer::new(door()), engine))
         .add_service(service!(a2a::service(a2a), engine));
     let current = service!(reflection().build_v1().map_err(unreadable)?, engine);

@@ -1,5 +1,7 @@
 //! What each route does.
 
+use std::time::Duration;
+
 use axum::response::IntoResponse;
 use futures_util::{StreamExt, stream};
 use http::StatusCode;
@@ -9,7 +11,10 @@ use serde_json::json;
 use super::request::Call;
 use super::{Refusal, Reply, events, json, message, openapi};
 use crate::error::{Error, Reason};
-use crate::proto::{CallToolRequest, CancelDelegationRequest, DelegateRequest, WatchDelegationRequest};
+use crate::proto::{
+    AnswerQuestionRequest, CallToolRequest, CancelDelegationRequest, DelegateRequest, WatchDelegationRequest,
+    WithdrawQuestionRequest,
+};
 use crate::tools::{self, ToolFormat};
 
 pub(super) async fn delegate(mut call: Call) -> Reply {
@@ -68,7 +73,12 @@ pub(super) async fn watch(call: Call) -> Reply {
     // An `EventSource` comes back after every stream, even one that ended well. Only a 204 stops it.
     let ending = delegation.outcome.as_ref().and_then(Error::after).map(|error| error.reason());
 
-    Ok(match events.next().await {
+    // A call that waits for an answer goes on after its first turn has ended.
+    let patience = if delegation.state().is_question() { Duration::from_millis(500) } else { Duration::MAX };
+    let Ok(first) = tokio::time::timeout(patience, events.next()).await else {
+        return Ok(events::respond(call.engine.memory(), events, Some(after)));
+    };
+    Ok(match first {
         None => StatusCode::NO_CONTENT.into_response(),
         Some(Err(error)) if ending != Some(error.reason()) => return Err(error.into()),
         Some(Err(_)) if last_seen.is_some() => StatusCode::NO_CONTENT.into_response(),
@@ -80,6 +90,24 @@ fn last_event_id(call: &Call) -> Result<Option<u64>, Error> {
     let invalid = || Error::new(Reason::InvalidRequest, "Last-Event-ID must be the id of an event, a whole number");
     let header = call.head().headers.get("last-event-id").filter(|value| !value.is_empty());
     header.map(|value| value.to_str().ok().and_then(|id| id.parse().ok()).ok_or_else(invalid)).transpose()
+}
+
+pub(super) async fn list_questions(call: Call) -> Reply {
+    let request = call.query()?;
+    message(&call.engine, call.engine.questions().list(&call.caller, request).await?)
+}
+
+pub(super) async fn answer_question(mut call: Call) -> Reply {
+    let mut request: AnswerQuestionRequest = call.body().await?;
+    call.bind("id", &mut request.id)?;
+    let origin = call.origin();
+    message(&call.engine, call.engine.questions().answer(origin, request).await?)
+}
+
+pub(super) async fn withdraw_question(mut call: Call) -> Reply {
+    let mut request: WithdrawQuestionRequest = call.body().await?;
+    call.bind("id", &mut request.id)?;
+    message(&call.engine, call.engine.questions().withdraw(&call.caller, &request.id).await?)
 }
 
 pub(super) async fn list_agents(call: Call) -> Reply {

@@ -37,6 +37,9 @@ pub(super) static ROUTES: &[Route] = routes! {
     GET  "/v1/delegations/{id}"         GetDelegation     get_delegation;
     GET  "/v1/delegations/{id}/events"  WatchDelegation   watch;
     POST "/v1/delegations/{id}:cancel"  CancelDelegation  cancel;
+    GET  "/v1/questions"                ListQuestions     list_questions;
+    POST "/v1/questions/{id}:answer"    AnswerQuestion    answer_question;
+    POST "/v1/questions/{id}:withdraw"  WithdrawQuestion  withdraw_question;
     GET  "/v1/tools"                    ListTools         list_tools;
     POST "/v1/tools/{name}:call"        CallTool          call_tool;
     POST "/v1/tools/{name}:stream"      StreamCallTool    stream_tool;

@@ -8,25 +8,27 @@ mod transcript;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::TryStreamExt;
 use tokio::sync::broadcast;
 use uuid::Uuid;
 
 pub(crate) use self::list::{TaskFilter, TaskPage};
 use self::stored::MAX_TURNS;
 pub(crate) use self::stored::{ServedTask, StoredTasks, Turn};
+use super::questions::Questions;
 use super::webhooks::{Webhook, Webhooks};
 use crate::admission::{Admission, Origin};
 use crate::agents::Registry;
+use crate::backoff::Backoff;
 use crate::caller::Caller;
 use crate::delegation::Events;
 use crate::engine::Lookup;
 use crate::error::{Error, Reason, Result};
 use crate::outbox::{CancelTask, Outbox};
-use crate::proto::{DelegateRequest, RemoteCancel, State};
+use crate::proto::{DelegateRequest, QuestionState, RemoteCancel, State};
 use crate::shutdown::{Shutdown, shutting_down};
+use crate::telemetry::audit::audit;
 
-/// How soon a subscriber notices that another replica has continued its task.
-const LOOK_AGAIN: Duration = Duration::from_secs(2);
 const MAX_REFERENCES: usize = 32;
 
 /// Why a task cannot be continued or canceled.
@@ -35,8 +37,8 @@ pub(crate) enum TaskError {
     Ended(State),
     /// It has asked no question.
     StillWorking,
-    /// Another message has answered its question.
-    Answered,
+    /// Its question has just been answered or withdrawn, or has expired.
+    Closed(Error),
     /// It has this many turns, which is the most.
     TooManyTurns(u32),
     Failed(Error),
@@ -59,13 +61,10 @@ pub(crate) struct Begun {
 pub(crate) struct Tasks {
     stored: StoredTasks,
     webhooks: Arc<Webhooks>,
-    registry: Arc<Registry>,
     admission: Arc<Admission>,
     lookup: Arc<Lookup>,
-    outbox: Outbox,
+    questions: Arc<Questions>,
     shutdown: Shutdown,
-    /// The ids of waiting tasks that this gateway has just continued or canceled.
-    moved: broadcast::Sender<String>,
 }
 
 impl Tasks {
@@ -74,11 +73,12 @@ impl Tasks {
         registry: Arc<Registry>,
         admission: Arc<Admission>,
         lookup: Arc<Lookup>,
+        questions: Arc<Questions>,
         outbox: Outbox,
         shutdown: Shutdown,
     ) -> Tasks {
-        let webhooks = Arc::new(Webhooks::new(stored.clone(), registry.clone(), outbox.clone()));
-        Tasks { stored, webhooks, registry, admission, lookup, outbox, shutdown, moved: broadcast::Sender::new(64) }
+        let webhooks = Arc::new(Webhooks::new(stored.clone(), registry, outbox));
+        Tasks { stored, webhooks, admission, lookup, questions, shutdown }
     }
 
     pub(crate) fn stored(&self) -> &StoredTasks {
@@ -122,6 +122,7 @@ impl Tasks {
         if let Some(task) = &waiting {
             task.check_waiting()?;
             task.last().follow_up_with(&mut request);
+            origin.options.question_id.clone_from(&task.last().id);
         }
         let sealed = match webhook {
             Some(webhook) => Some(self.webhooks.prepare(&agent, &task_id, waiting.as_ref(), webhook).await?),
@@ -144,27 +145,17 @@ impl Tasks {
             _ => {}
         }
         let events = started.map_err(|error| match error.reason() {
-            Reason::RequestIdReused => TaskError::Answered,
+            Reason::QuestionClosed => TaskError::Closed(error),
             _ => error.into(),
         })?;
-        if let Some(task) = &waiting {
-            _ = self.moved.send(task_id.clone());
-            let new_turn = events.delegation_id().to_owned();
-            self.stop_if_canceled(&caller, task, &new_turn).await?;
+        // The task still waits, and so has not failed with this turn.
+        if let Some(task) = &waiting
+            && self.questions.has_reopened(&task.last().id, events.delegation_id()).await
+        {
+            let unsent = || Error::new(Reason::AgentUnavailable, "the answer did not reach the agent; send it again");
+            return Err(events.try_for_each(|_| async { Ok(()) }).await.err().unwrap_or_else(unsent).into());
         }
         Ok(Begun { task_id, context_id, events })
-    }
-
-    /// A cancel leaves its note and then looks for a new turn, and a new turn does the reverse, so one sees the other.
-    async fn stop_if_canceled(&self, caller: &Caller, waiting: &ServedTask, new_turn: &str) -> Result<(), TaskError> {
-        let refusal = match self.stored.canceled_at(waiting.last()).await {
-            Ok(None) => return Ok(()),
-            Ok(Some(_)) => TaskError::Ended(State::Canceled),
-            Err(error) => error.into(),
-        };
-        // If this fails, the outbox goes on with it.
-        _ = self.lookup.cancel(caller, new_turn).await;
-        Err(refusal)
     }
 
     /// The agent's own ids for served tasks. Any other id is passed on as it is.
@@ -199,55 +190,29 @@ impl Tasks {
 
     /// The turn may end in a question, or the question be answered, while this is under way.
     async fn end(self: Arc<Self>, caller: Arc<Caller>, mut task: ServedTask) -> Result<ServedTask> {
+        let mut backoff = Backoff::up_to(Duration::from_secs(1));
         while !task.has_ended() {
-            self.lookup.cancel(&caller, &task.last().id).await?;
+            backoff.wait().await;
+            let id = &task.last().id;
+            self.lookup.cancel(&caller, id).await?;
             if task.state().is_question() {
-                self.withdraw_question(&task).await?;
+                self.questions.abandon_if_open(id, QuestionState::Withdrawn, Some(&caller)).await?;
+                audit!(&caller, "withdraw", delegation_id = id);
             }
             task = self.stored.reload(&task).await?;
         }
         Ok(task)
     }
 
-    /// What must follow from it is stored first, so that no crash can part the two.
-    async fn withdraw_question(&self, task: &ServedTask) -> Result<()> {
-        let (store, turn) = (self.stored.store(), task.last());
-        let intent = match self.webhooks.are_offered(&task.agent) {
-            true => Some(self.webhooks.intend(&task.caller, &task.agent, &task.id, None).await?),
-            false => None,
-        };
-        if self.registry.get(&task.agent).transport.keeps_tasks() && !turn.agents_task_id.is_empty() {
-            let record = self.stored.record(turn).await?;
-            let cancel = CancelTask {
-                task_id: turn.agents_task_id.clone(),
-                message_id: record.message_id.clone(),
-                conversation: record.conversation.clone(),
-                is_durable: true,
-                ..CancelTask::default()
-            };
-            let job = cancel.job(&record);
-            store.put_job(&job).await?;
-            store.set_remote_cancel(&turn.id, RemoteCancel::Pending).await?;
-            self.outbox.deliver(job, true, None);
-        }
-        self.stored.mark_canceled(turn).await?;
-        _ = self.moved.send(task.id.clone());
-        if let Some(intent) = intent {
-            self.webhooks.fulfil(intent).await;
-        }
-        Ok(())
-    }
-
     /// Waits until a task that has asked a question has another turn or is canceled, and returns it so.
     pub(crate) async fn until_moved(&self, waiting: &ServedTask) -> Result<ServedTask> {
-        let mut moved = self.moved.subscribe();
+        let mut changes = self.questions.changes(&waiting.last().id);
         loop {
             let task = self.stored.reload(waiting).await?;
             if task.last().id != waiting.last().id || task.canceled.is_some() {
                 return Ok(task);
             }
-            let this_one = async { while moved.recv().await.is_ok_and(|id| id != waiting.id) {} };
-            if self.shutdown.until_draining(tokio::time::timeout(LOOK_AGAIN, this_one)).await.is_none() {
+            if self.shutdown.until_draining(changes.next()).await.is_none() {
                 return Err(Error::new(Reason::ShuttingDown, "the gateway is stopping; subscribe again"));
             }
         }

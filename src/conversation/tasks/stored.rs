@@ -1,5 +1,6 @@
 //! Served tasks as the journal has them. All their turns are in one store, so no other replica is ever asked.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use prost::Message as _;
@@ -9,10 +10,10 @@ use crate::caller::Caller;
 use crate::cluster::{Cluster, unknown};
 use crate::error::{Error, Reason, Result, quoted};
 use crate::journal::{Filter, Record, Store};
-use crate::proto::{DelegateRequest, State};
+use crate::proto::{DelegateRequest, QuestionState, Resolution, State};
 use crate::runtime;
 
-/// The note that cancels a task while it waits for input, when it has no running turn to cancel. It holds the time.
+/// The note with which the first release canceled a task that waited for input. It holds the time.
 const CANCELED: &str = "a2a/canceled";
 pub(super) const MAX_TURNS: u32 = 256;
 
@@ -41,6 +42,10 @@ pub(crate) struct Turn {
     context_id: String,
     pub(super) agents_task_id: String,
     agents_context_id: String,
+    /// The turn whose question it answers, if that is on record.
+    question_id: String,
+    question_state: QuestionState,
+    resolution: Resolution,
 }
 
 impl ServedTask {
@@ -76,8 +81,6 @@ impl Turn {
 
     /// Makes a request the answer to this turn's question.
     pub(super) fn follow_up_with(&self, request: &mut DelegateRequest) {
-        // A turn has one successor, however many clients and replicas answer its question at once.
-        request.request_id = format!("a2a/after/{}", self.id);
         request.task_id.clone_from(&self.agents_task_id);
         if !self.agents_context_id.is_empty() {
             request.context_id.clone_from(&self.agents_context_id);
@@ -124,10 +127,18 @@ impl StoredTasks {
         caller: &str,
         agent: &str,
         id: &str,
-        turns: Vec<Turn>,
+        mut turns: Vec<Turn>,
     ) -> Result<Option<ServedTask>> {
+        // An answer that never reached the agent is no turn of the task.
+        let answers: HashMap<_, _> =
+            turns.iter().map(|it| (it.id.clone(), it.resolution.delegation_id.clone())).collect();
+        turns.retain(|turn| answers.get(&turn.question_id).is_none_or(|answer| *answer == turn.id));
         let (Some(first), Some(last)) = (turns.first(), turns.last()) else { return Ok(None) };
-        let canceled = if last.state.is_question() { self.canceled_at(last).await? } else { None };
+        let canceled = match last.question_state {
+            QuestionState::Withdrawn | QuestionState::Expired => last.resolution.time,
+            QuestionState::Unspecified if last.state.is_question() => self.canceled_by_note(last).await?,
+            _ => None,
+        };
         let (context_id, user) = (first.context_id.clone(), first.user.clone());
         Ok(Some(ServedTask {
             id: id.into(),
@@ -142,10 +153,14 @@ impl StoredTasks {
 
     pub(super) fn turn(&self, summary: Record) -> Turn {
         let delegation = self.unstored_ending(summary.id()).unwrap_or(summary).delegation;
+        let question_state = delegation.question_state();
         let (state, request) = (delegation.state(), delegation.request.unwrap_or_default());
         Turn {
             id: delegation.id,
-            is_follow_up: !request.request_id.is_empty(),
+            is_follow_up: !request.request_id.is_empty() || !delegation.question_id.is_empty(),
+            question_id: delegation.question_id,
+            question_state,
+            resolution: delegation.resolution.unwrap_or_default(),
             state,
             update_time: delegation.update_time,
             context_id: request.context_id,
@@ -177,15 +192,9 @@ impl StoredTasks {
         });
     }
 
-    /// When the task was canceled, if it was while it waited for an answer to this turn's question.
-    pub(super) async fn canceled_at(&self, turn: &Turn) -> Result<Option<Timestamp>> {
+    async fn canceled_by_note(&self, turn: &Turn) -> Result<Option<Timestamp>> {
         let note = self.store().notes(&turn.id).await?.into_iter().find(|(key, _)| key == CANCELED);
         Ok(note.map(|(_, time)| Timestamp::decode(time).unwrap_or_default()))
-    }
-
-    pub(super) async fn mark_canceled(&self, turn: &Turn) -> Result<()> {
-        let now = Timestamp::from(runtime::now()).encode_to_vec();
-        self.store().set_note(&turn.id, CANCELED, Some(now.into())).await
     }
 }
 

@@ -33,14 +33,19 @@ impl Driver {
         let may_run = self.link.forbid_sending();
         self.scope.handle.close();
         self.link.report(if let Stop::Broken(error) = &stop { Some(error) } else { None });
+        let moves_on = matches!(stop, Stop::Fenced) || (matches!(stop, Stop::Shutdown) && self.machine.is_movable());
+        if self.carries_answer && !moves_on {
+            let undelivered = self.link.undelivered();
+            self.report_answer(undelivered).await;
+        }
         let recorder = &self.scope.recorder;
         // An agent that answers in bare messages has made no task.
         let has_settled = recorder.agent_has_settled() || recorder.timeline().need() == Need::EndOfStream;
         let task = if may_run && !has_settled { Task::MayRun(recorder.task_to_cancel()) } else { Task::Settled };
-        let Driver { mut scope, link, machine, joining, .. } = *self;
+        let Driver { mut scope, link, joining, .. } = *self;
         match stop {
             Stop::Fenced => scope.let_go(link, task).await,
-            Stop::Shutdown if machine.is_movable() => scope.hand_over(link, task).await,
+            Stop::Shutdown if moves_on => scope.hand_over(link, task).await,
             stop => {
                 if joining.is_some() {
                     scope.recorder.amend(|record| record.delegation.parent_id.clear());
@@ -58,6 +63,12 @@ impl Scope {
         let delegation = &self.recorder.record().delegation;
         let has_verdict = delegation.state() != State::Canceled && Error::ending(delegation).is_none();
         self.cancel_children(|_, child| !(may_spare_children && has_verdict && child.is_independent()));
+        if !has_verdict {
+            self.withdraw_questions_below();
+        }
+        if self.has_question_to_open() {
+            self.open_question().await;
+        }
         let job = match &task {
             Task::Settled => None,
             Task::MayRun(cancel) => {

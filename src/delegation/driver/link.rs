@@ -13,6 +13,7 @@ use crate::agents::{Agent, CallContext, Callback, Frame, Frames, Outgoing, Reply
 use crate::conversation::History;
 use crate::delegation::token::{scrub, scrub_task};
 use crate::error::{Error, Reason, Result};
+use crate::journal::Undelivered;
 use crate::outbox::{NAMING_PATIENCE, Session};
 use crate::proto::{Message, Role, State, Task, TaskStatus, Update};
 
@@ -27,6 +28,10 @@ pub(in crate::delegation) struct Link {
     outgoing: Arc<Outgoing>,
     line: Line,
     delivery: Delivery,
+    /// An earlier process may have sent the message.
+    was_sent_before: bool,
+    /// The agent itself has sent an event.
+    has_spoken: bool,
     /// When this process began to reach for the agent, until the breaker has been told what came of it.
     unheard_since: Option<Instant>,
 }
@@ -59,7 +64,16 @@ pub(super) enum LateTask {
 impl Link {
     pub(in crate::delegation) fn new(agent: Arc<Agent>, call: CallContext, outgoing: Outgoing, was_sent: bool) -> Link {
         let delivery = if was_sent { Delivery::Sent } else { Delivery::Nowhere };
-        Link { agent, call, outgoing: Arc::new(outgoing), line: Line::Closed, delivery, unheard_since: None }
+        Link {
+            agent,
+            call,
+            outgoing: Arc::new(outgoing),
+            line: Line::Closed,
+            delivery,
+            was_sent_before: was_sent,
+            has_spoken: false,
+            unheard_since: None,
+        }
     }
 
     pub(super) fn keeps_tasks(&self) -> bool {
@@ -166,6 +180,7 @@ impl Link {
                 self.delivery = Delivery::Heard;
                 // The task of an agent that keeps none is made up here, before the agent is reached.
                 let is_ours = matches!(update, Update::Task(_)) && !self.agent.transport.keeps_tasks();
+                self.has_spoken |= !is_ours;
                 if !is_ours && self.unheard_since.take().is_some() {
                     self.agent.answered();
                 }
@@ -178,6 +193,21 @@ impl Link {
             None => self.line = Line::Closed,
         }
         Poll::Ready(next)
+    }
+
+    /// Whether the agent has shown this process that it has the message.
+    pub(super) fn has_taken_message(&self) -> bool {
+        self.has_spoken && self.may_have_left()
+    }
+
+    /// What became of the message. [`forbid_sending`](Self::forbid_sending) must have been called.
+    pub(super) fn undelivered(&self) -> Undelivered {
+        match self.delivery {
+            _ if self.was_sent_before => Undelivered::No,
+            _ if !self.may_have_left() => Undelivered::Unsent,
+            Delivery::Nowhere => Undelivered::Refused,
+            Delivery::Sent | Delivery::Heard => Undelivered::No,
+        }
     }
 
     /// Tells the breaker of a call that ends, with this error or for a stop, before the agent's first event.

@@ -9,6 +9,7 @@ mod following;
 mod link;
 mod machine;
 mod overlap;
+mod questions;
 mod restoring;
 mod scope;
 mod starting;
@@ -30,6 +31,7 @@ use self::machine::{Action, Machine, Plan, Progress, Report, Start};
 use super::{Launcher, Stop};
 use crate::agents::Callback;
 use crate::error::{Error, Reason};
+use crate::journal::Undelivered;
 use crate::timeline::Input;
 
 /// How long a request may take that the turn can do without.
@@ -48,6 +50,8 @@ pub(super) struct Driver {
     restoring: Option<Restore>,
     /// Where the agent was asked to send push notifications.
     callback: Option<Box<Callback>>,
+    /// Its message answers a question, and what became of that has yet to be reported.
+    carries_answer: bool,
 }
 
 impl Driver {
@@ -79,6 +83,7 @@ impl Driver {
             joining: joining.map(Box::new),
             restoring,
             callback: None,
+            carries_answer: !scope.recorder.record().delegation.question_id.is_empty(),
             scope,
             link,
         })
@@ -109,6 +114,9 @@ impl Driver {
     async fn step(&mut self) -> Result<(), Stop> {
         if self.restoring.is_none() {
             self.scope.commit().await?;
+        }
+        if self.carries_answer && self.link.has_taken_message() {
+            drop(self.report_answer(Undelivered::No));
         }
         let progress = self.progress();
         self.scope.may_hand_over = self.machine.may_hand_over(progress);

@@ -9,6 +9,7 @@ use std::time::Duration;
 use tokio::time::{Instant, Sleep, sleep, sleep_until};
 
 use super::children::{Child, Children};
+use super::questions::Moving;
 use crate::config::{Config, Limits};
 use crate::delegation::handle::{Arrival, Request};
 use crate::delegation::nesting::CHILD_LAG;
@@ -38,7 +39,8 @@ pub(in crate::delegation) struct Scope {
     /// Rings at the deadline. Gone once the delegation only waits for children that have deadlines of their own.
     timer: Option<Pin<Box<Sleep>>>,
     /// Children to stop once the journal has the events that close their lanes.
-    to_cancel: Vec<(String, Option<Job>)>,
+    pub(super) to_cancel: Vec<(String, Option<Job>)>,
+    pub(super) moving: Option<Box<Moving>>,
     has_seen_outcome: bool,
     has_noted_context: bool,
     childrens_turn: bool,
@@ -83,6 +85,7 @@ impl Scope {
             deadline,
             timer: Some(Box::pin(sleep_until(deadline))),
             to_cancel: Vec::new(),
+            moving: None,
             has_seen_outcome: false,
             has_noted_context: false,
             childrens_turn: false,
@@ -161,6 +164,9 @@ impl Scope {
                 let open = timeline.open_children();
                 self.cancel_children(|id, _| !open.iter().any(|(open, _)| open == id));
             }
+        }
+        if self.has_question_to_open() {
+            Box::pin(self.open_question()).await;
         }
         if !self.to_cancel.is_empty() {
             Box::pin(self.store_cancels()).await;

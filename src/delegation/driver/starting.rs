@@ -63,6 +63,9 @@ impl Driver {
         if let Ok(Some(earlier)) = earlier {
             self.scope.recorder.remember_earlier(earlier);
         }
+        if self.carries_answer {
+            Box::pin(self.claim_question()).await?;
+        }
         if self.push_replaces_stream().await? {
             self.link.outgoing().stream = false;
         }

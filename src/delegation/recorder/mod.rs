@@ -12,6 +12,7 @@ use prost_types::Timestamp;
 
 use self::log::{Log, Write};
 pub(crate) use self::record::closing_event;
+use super::keepsake::Keepsake;
 use super::memory::Allowance;
 use super::queue::{Reader, Writer, queue};
 use super::{Handle, Stop, UnstoredEnding};
@@ -394,6 +395,12 @@ impl Recorder {
         let pending = &mut self.pending;
         pending.batch.extend_sharing(std::slice::from_mut(&mut event), &self.record.large);
         pending.events.push(event);
+    }
+
+    /// How it stands with the events that are about to be committed.
+    pub(super) fn keepsake(&mut self) -> Keepsake {
+        self.update_record();
+        Keepsake { record: self.record.clone(), latest: self.pending.batch.clone() }
     }
 
     pub(super) fn batch_is_full(&self) -> bool {
