@@ -25,6 +25,10 @@ pub(super) struct Agents {
     pub(super) tasks: Vec<Task>,
     /// How many cuts of the network there are now.
     pub(super) cuts: u32,
+    /// The work whose answer reached a task that had had one.
+    pub(super) second_answers: Vec<String>,
+    /// The questions that people were told they had withdrawn.
+    pub(super) withdrawn: Vec<String>,
 }
 
 pub(super) struct Task {
@@ -201,7 +205,11 @@ impl Wire {
         } else {
             match agents.find(&message.task_id)? {
                 (number, task) if task.state.is_question() => number,
-                _ => return Err(Error::new(Reason::AgentRefusedRequest, "the task waits for no answer")),
+                (_, task) => {
+                    let is_second = task.turns.len() > 1;
+                    agents.second_answers.extend(is_second.then(|| work.key.clone()));
+                    return Err(Error::new(Reason::AgentRefusedRequest, "the task waits for no answer"));
+                }
             }
         };
         let headers: HeaderMap = call.headers.iter().map(|(name, value)| (name.clone(), value.clone())).collect();

@@ -11,7 +11,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::scenario::{Ending, Verb, Work};
-use super::{World, host};
+use super::{World, host, people};
 use crate::engine::{Caller, Engine, Events, Origin};
 use crate::error::{Error, Reason, Result};
 use crate::proto::{DelegateRequest, Event, Outcome, State};
@@ -87,6 +87,9 @@ impl Client {
     pub(super) fn run(self) -> BoxFuture<'static, ()> {
         async move {
             let _busy = self.world.busy();
+            for &(after, deed) in &self.work.people {
+                tokio::spawn(people::act(self.world.clone(), self.work.clone(), after, deed));
+            }
             let own = async {
                 match self.work.leaves_after {
                     Some(after) => _ = timeout(after, self.retrying()).await,
@@ -147,6 +150,7 @@ impl Client {
             text: self.work.key.clone(),
             task_id: asked.task_id,
             context_id: asked.context_id,
+            wait_for_answer: Some(self.work.waits),
             timeout: self.work.timeout.try_into().ok(),
             request_id: if self.work.retries { self.work.key.clone() } else { String::new() },
             ..DelegateRequest::default()

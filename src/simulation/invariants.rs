@@ -6,13 +6,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::World;
-use super::agents::{Task, Turn, answer_of, data_of};
+use super::agents::{Agents, Task, Turn, answer_of, data_of};
 use super::callers::{Exchange, Kind, Knowledge};
 use super::scenario::{AgentKind, Ending, Fault, Verb};
 use crate::delegation::CANCELED_WITH_PARENT;
 use crate::error::Reason;
 use crate::journal::Record;
-use crate::proto::{Channel, Event, Outcome, RemoteCancel, State, activity};
+use crate::proto::{Channel, Event, Outcome, QuestionState, RemoteCancel, State, activity};
 
 const SLACK: Duration = Duration::from_secs(2);
 const EVER: (Duration, Duration) = (Duration::ZERO, Duration::MAX);
@@ -43,6 +43,7 @@ pub(super) fn check(world: &World, restless: &[String]) -> Verdict {
     ensure!(restless.is_empty(), "nothing left running: these never end: {restless:?}");
     let named = |name: &str, verdict: Verdict| verdict.map_err(|why| format!("{name}: {why}"));
     named("once", it.once())?;
+    named("answered once", it.answered_once(&agents))?;
     named("on time", it.on_time())?;
     named("nothing left running", it.nothing_left_running())?;
     named("no silent hole", it.no_silent_hole())?;
@@ -128,6 +129,27 @@ impl Evidence<'_> {
         Ok(())
     }
 
+    fn answered_once(&self, agents: &Agents) -> Verdict {
+        // A store that forgets may forget a closing, and one that is away leaves a question to one gateway's memory.
+        if self.struck(EVER, loses_writes) {
+            return Ok(());
+        }
+        ensure!(agents.second_answers.is_empty(), "a second answer was sent: {:?}", agents.second_answers);
+        for Task { turns, .. } in
+            self.tasks.iter().filter(|task| agents.withdrawn.contains(&task.turns[0].delegation_id))
+        {
+            ensure!(
+                turns.len() == 1 || self.runs_anew(&turns[0].work.key),
+                "{} was answered though it was withdrawn",
+                turns[0].work.key
+            );
+        }
+        for record in self.records.values() {
+            ensure!(record.delegation.question_state() != QuestionState::Open, "{} stays open", record.id());
+        }
+        Ok(())
+    }
+
     fn on_time(&self) -> Verdict {
         for Exchange { key, kind, began, ended, .. } in self.exchanges.iter().filter(|it| !it.was_frozen) {
             let work = self.world.work(key);
@@ -200,8 +222,12 @@ impl Evidence<'_> {
             }
             if let Some((_, outcome)) = outcome.as_ref().filter(|(_, outcome)| outcome.state() == State::Completed) {
                 let work = self.world.work(key);
+                let work = match &work.ending {
+                    Ending::Asks(next) => next.clone(),
+                    _ => work,
+                };
                 // What the task had said before this turn may be forgotten, and these agents keep no history that tells.
-                let may_repeat = key.ends_with('+') && self.struck(EVER, loses_writes);
+                let may_repeat = work.key.ends_with('+') && self.struck(EVER, loses_writes);
                 let before = outcome.text.strip_suffix(&answer_of(&work));
                 ensure!(
                     before.is_some_and(|it| it.is_empty() || may_repeat),
@@ -250,7 +276,9 @@ impl Evidence<'_> {
             let has_time =
                 turn.completed.is_some_and(|time| time.max(calm) + Duration::from_secs(25) < turn.sent + work.timeout);
             let is_left_alone = work.verb == Verb::Start && work.cancels_after.is_none() && !work.key.contains('/');
-            if has_time && is_left_alone && !self.world.store.was_damaged(&turn.delegation_id) {
+            // An answer for a call that waits has that call's deadline, and leaves with its caller.
+            let is_awaited = self.record_of(turn).is_some_and(|record| record.is_awaited);
+            if has_time && !is_awaited && is_left_alone && !self.world.store.was_damaged(&turn.delegation_id) {
                 ensure!(
                     outcome.state() == State::Completed || reason == "DELIVERY_UNKNOWN",
                     "{} met {outcome:?}",
@@ -267,6 +295,8 @@ impl Evidence<'_> {
                 && !work.retries
                 && work.children.is_empty()
                 && work.cancels_after.is_none()
+                && !work.waits
+                && !work.key.ends_with('+')
             {
                 ensure!(call.error != Some(Reason::JournalUnavailable), "{} needed the store", work.key);
                 let needs = work.naming + work.gap * work.tokens as u32 + SLACK;
@@ -279,7 +309,12 @@ impl Evidence<'_> {
             }
             // Starting work needs the store, and no other replica. After a failover a request id waits for repairs.
             let awaits_repairs = work.retries && self.struck((Duration::ZERO, time.1), loses_writes);
-            if is_root && work.verb == Verb::Start && !awaits_repairs && !self.struck(time, hinders_the_store) {
+            if is_root
+                && work.verb == Verb::Start
+                && !work.key.ends_with('+')
+                && !awaits_repairs
+                && !self.struck(time, hinders_the_store)
+            {
                 ensure!(time.1 - time.0 < Duration::from_millis(100), "{} waited for another replica", work.key);
             }
         }

@@ -6,6 +6,7 @@ mod agents;
 mod callers;
 pub(crate) mod host;
 mod invariants;
+mod people;
 mod scenario;
 mod world;
 

@@ -64,6 +64,16 @@ pub(super) struct Work {
     /// The agent goes on waiting for its children when its own task is canceled.
     pub(super) keeps_children: bool,
     pub(super) ending: Ending,
+    /// Its call goes on past its question, which only people answer.
+    pub(super) waits: bool,
+    /// What people do with its question, each so long after it is asked.
+    pub(super) people: Vec<(Duration, Deed)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Deed {
+    Answer,
+    Withdraw,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -151,11 +161,20 @@ fn work(dice: &mut Dice, key: String, depth: usize) -> Arc<Work> {
     let children = if depth < 2 && dice.one_in(3 + depth) { 1 + dice.below(3) } else { 0 };
     let retries = dice.one_in(2);
     let is_patient = !dice.one_in(if matches!(ending, Ending::Never) { 2 } else { 5 });
+    let asks = matches!(ending, Ending::Asks(_));
+    let deed = |dice: &mut Dice| {
+        let spread = dice.pick(&[10, 3000]);
+        (dice.millis(0..spread), if dice.one_in(3) { Deed::Withdraw } else { Deed::Answer })
+    };
+    let people = (0..if asks { dice.below(4) } else { 0 }).map(|_| deed(dice)).collect();
+    let waits = asks && verb != Verb::Start && dice.one_in(2);
     Arc::new(Work {
+        people,
+        waits,
         timeout: if is_patient { Duration::from_secs(50 + 20 * depth as u64) } else { dice.millis(500..8000) },
         twin: (retries && dice.one_in(3)).then(|| dice.millis(0..4000)),
         leaves_after: (verb != Verb::Start && dice.one_in(6)).then(|| dice.millis(0..5000)),
-        cancels_after: (verb != Verb::Delegate && dice.one_in(4)).then(|| dice.millis(0..6000)),
+        cancels_after: (verb != Verb::Delegate && !waits && dice.one_in(4)).then(|| dice.millis(0..6000)),
         naming: if dice.one_in(4) { dice.millis(0..2500) } else { dice.millis(1..10) },
         tokens: 1 + dice.below(12),
         gap: dice.millis(1..700),

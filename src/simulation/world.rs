@@ -58,7 +58,16 @@ fn config(lacks: Option<AgentKind>) -> Config {
     let agent =
         |kind: AgentKind| (kind.name().into(), AgentConfig::at(format!("http://{}", kind.name()).parse().unwrap()));
     let agents = AgentKind::ALL.into_iter().filter(|kind| Some(*kind) != lacks).map(agent).collect();
-    Config { agents, limits: Limits { stall_timeout: Span::seconds(4), ..Limits::default() }, ..Config::default() }
+    Config {
+        agents,
+        limits: Limits {
+            stall_timeout: Span::seconds(4),
+            question_timeout: Span::seconds(40),
+            detached_timeout: Span::seconds(90),
+            ..Limits::default()
+        },
+        ..Config::default()
+    }
 }
 
 impl World {

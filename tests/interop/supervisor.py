@@ -2,10 +2,12 @@
 
 Each line of its message is `AGENT TEXT`, and all are handed off at once with plain `Delegate` calls. It waits for all
 but those that end in `&`. The message `again` makes it delegate `again` to the agent named `supervisor`.
+An agent written as `!AGENT` is given detached work with a request id, and that call is retried.
 """
 
 import asyncio
 import sys
+import uuid
 
 import grpc
 from a2a import helpers
@@ -20,14 +22,19 @@ in_background: set[asyncio.Task[str]] = set()
 async def delegate(line: str, headers: dict[str, str]) -> str:
     agent, text = line.removesuffix("&").split(maxsplit=1)
     request = messages.DelegateRequest(agent=agent, text=text, parent={"background": line.endswith("&")})
+    if agent.startswith("!"):
+        request.agent, request.detach, request.request_id = agent[1:], True, str(uuid.uuid4())
     # OpenTelemetry's instrumentation passes these two on by itself.
     context = [(name, headers[name]) for name in ("traceparent", "baggage")]
-    async with grpc.aio.insecure_channel(sys.argv[1]) as channel:
-        try:
-            outcome = (await services.DelegationServiceStub(channel).Delegate(request, metadata=context)).outcome
-        except grpc.aio.AioRpcError as error:
-            return f"{error.code().name}: {error.details()}"
-    return outcome.text or f"{agent} gave no answer."
+    while True:
+        async with grpc.aio.insecure_channel(sys.argv[1], [("grpc.use_local_subchannel_pool", 1)]) as channel:
+            try:
+                outcome = (await services.DelegationServiceStub(channel).Delegate(request, metadata=context)).outcome
+                return outcome.text or f"{agent} gave no answer."
+            except grpc.aio.AioRpcError as error:
+                if not request.request_id or error.code() != grpc.StatusCode.UNAVAILABLE:
+                    return f"{error.code().name}: {error.details()}"
+        await asyncio.sleep(0.1)
 
 
 class Supervisor(Agent):

@@ -37,6 +37,7 @@ mod nesting;
 mod overload;
 mod promises;
 mod push;
+mod questions;
 mod reload;
 mod replay;
 mod replicas;

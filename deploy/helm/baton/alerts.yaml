@@ -97,3 +97,10 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.agent }} keeps sending events that cannot be read, so answers may have holes."
+
+      - alert: BatonQuestionsWaiting
+        expr: max by (namespace, job, agent) (baton_oldest_question_age_seconds) > 3600
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "A question of {{ $labels.agent }} has waited over an hour for a person."

@@ -136,3 +136,14 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning, job: bad }
             exp_annotations: { summary: "bad is short of memory, and slows or refuses large work." }
+
+  - interval: 1m
+    input_series:
+      - { series: 'baton_oldest_question_age_seconds{job="baton",agent="bad"}', values: 3000+60x30 }
+      - { series: 'baton_oldest_question_age_seconds{job="baton",agent="good"}', values: 0+60x30 }
+    alert_rule_test:
+      - alertname: BatonQuestionsWaiting
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: baton, agent: bad }
+            exp_annotations: { summary: "A question of bad has waited over an hour for a person." }
