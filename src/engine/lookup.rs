@@ -3,9 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use base64::Engine as _;
-use base64::prelude::BASE64_URL_SAFE_NO_PAD;
-use prost::Message as _;
 use tokio::time::{Instant, timeout_at};
 
 use crate::backoff::Backoff;
@@ -14,7 +11,7 @@ use crate::cluster::{Cluster, Listing, Patience, Place, Presence, unknown};
 use crate::conversation::questions::Waiting;
 use crate::delegation::{Events, Lineage};
 use crate::error::{Error, Reason, Result};
-use crate::journal::{Filter, Position, Record};
+use crate::journal::{Filter, Record};
 use crate::outbox::{self, Outbox};
 use crate::paging::{page_size, page_token, position_in};
 use crate::proto::{Delegation, Lane, ListDelegationsRequest, ListDelegationsResponse, RemoteCancel, State};

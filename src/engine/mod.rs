@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tokio::time::timeout;
 
 pub(crate) use self::lookup::Lookup;
-use crate::admission::{Admission, Admitted, Quotas, Wait};
+use crate::admission::{Admission, Quotas, Wait};
 pub(crate) use crate::admission::{Options, Origin};
 use crate::agents::{self, Connector, Registry};
 pub(crate) use crate::caller::Caller;

@@ -9,7 +9,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::TryStreamExt;
-use tokio::sync::broadcast;
 use uuid::Uuid;
 
 pub(crate) use self::list::{TaskFilter, TaskPage};
@@ -24,8 +23,8 @@ use crate::caller::Caller;
 use crate::delegation::Events;
 use crate::engine::Lookup;
 use crate::error::{Error, Reason, Result};
-use crate::outbox::{CancelTask, Outbox};
-use crate::proto::{DelegateRequest, QuestionState, RemoteCancel, State};
+use crate::outbox::Outbox;
+use crate::proto::{DelegateRequest, QuestionState, State};
 use crate::shutdown::{Shutdown, shutting_down};
 use crate::telemetry::audit::audit;
 
