@@ -287,6 +287,10 @@ impl Admission {
         place: Place,
     ) -> Result<Admitted> {
         let (id, cluster) = (first.id().to_owned(), &self.launcher.cluster);
+        if first.is_erased() {
+            let message = "this `request_id` has run already, and its work was erased; use a new one";
+            return Err(Error::new(Reason::RequestIdReused, message).with("delegation_id", &id));
+        }
         if first.fingerprint != fingerprint {
             let message = "this `request_id` was used for a different request; use a new one";
             return Err(Error::new(Reason::RequestIdReused, message).with("delegation_id", &id));

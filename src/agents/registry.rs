@@ -13,6 +13,7 @@ use crate::config::{AgentConfig, Config, Limits};
 use crate::error::{Error, Reason, Result, quoted};
 use crate::paging::page_size;
 use crate::proto::{self, ListAgentsRequest, ListAgentsResponse};
+use crate::telemetry::refused;
 use crate::timeline::Conventions;
 
 /// How many names an error about an unknown agent lists.
@@ -116,7 +117,7 @@ impl Settings {
             Some(agent) if caller.may_use(name) => Ok(agent),
             Some(_) => {
                 let message = format!("caller {:?} may not use it; add it to the caller's `agents`", caller.name);
-                Err(Error::new(Reason::PermissionDenied, message).of_agent(name))
+                Err(refused(caller, Error::new(Reason::PermissionDenied, message).of_agent(name)))
             }
             None if name.is_empty() => {
                 Err(Error::new(Reason::InvalidRequest, format!("`agent` is required; {}", self.known_to(caller))))

@@ -8,7 +8,7 @@ use crate::proto::{CancelDelegationRequest, Delegation, QuestionState, RemoteCan
 
 #[derive(clap::Args)]
 pub(super) struct Args {
-    /// The delegation's id
+    /// The delegation's id, or a unique start of it
     id: String,
     /// Print the delegation as JSON
     #[arg(long)]

@@ -9,9 +9,11 @@ mod check;
 mod completion;
 mod delegate;
 mod demo;
+mod erase;
 mod exit;
 mod follow;
 mod gateway;
+mod get;
 mod list;
 mod local;
 mod mcp;
@@ -67,8 +69,12 @@ enum Command {
     Watch(watch::Args),
     /// Stop a delegation and its children
     Cancel(cancel::Args),
-    /// List delegations, newest first
+    /// Tell where a delegation stands
+    Get(get::Args),
+    /// List or search delegations, newest first
     List(list::Args),
+    /// Remove a delegation, or all of a user's work, for good
+    Erase(erase::Args),
     /// List a gateway's tools, or print their definitions for a model's API
     Tools(tools::Args),
     /// Offer agents as tools to an MCP client, on standard input and output
@@ -93,7 +99,9 @@ impl Command {
             Command::Agents(args) => agents::run(args).await,
             Command::Watch(args) => watch::run(args).await,
             Command::Cancel(args) => cancel::run(args).await,
+            Command::Get(args) => get::run(args).await,
             Command::List(args) => list::run(args).await,
+            Command::Erase(args) => erase::run(args).await,
             Command::Tools(args) => tools::run(args).await,
             Command::Mcp(args) => mcp::run(args).await,
             Command::Check(args) => check::run(args).await,

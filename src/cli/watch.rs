@@ -20,7 +20,7 @@ const PAUSE: Duration = Duration::from_millis(250);
 
 #[derive(clap::Args)]
 pub(super) struct Args {
-    /// The delegation's id
+    /// The delegation's id, or a unique start of it
     id: String,
     /// Start after the event with this sequence
     #[arg(long, value_name = "SEQUENCE", default_value_t = 0)]

@@ -12,10 +12,10 @@ use tokio::time::timeout;
 
 use super::ids::Maker;
 use super::presence::Visit;
-use super::{Cluster, Listing, silent_replica};
+use super::{Cluster, Listing, Purge, silent_replica};
 use crate::delegation::{Adoption, CANCELED_ON_REQUEST, CANCELED_WITH_PARENT, Offer, Stop};
 use crate::error::{Error, Reason, Result};
-use crate::journal::{Batch, Filter, Gathered, Page, Record};
+use crate::journal::{Batch, Filter, Gathered, Matches, Page, Position, Record};
 use crate::runtime;
 
 /// How long a parent gets to store a child's lane. The caller stops waiting soon after, and offers the child again.
@@ -26,7 +26,7 @@ struct ReplicaRequest {
     /// The delegation that it is about, if any.
     #[prost(string, tag = "1")]
     id: String,
-    #[prost(oneof = "Operation", tags = "2, 3, 4, 5, 6, 7, 8")]
+    #[prost(oneof = "Operation", tags = "2, 3, 4, 5, 6, 7, 8, 20")]
     operation: Option<Operation>,
 }
 
@@ -46,6 +46,8 @@ pub(super) enum Operation {
     Notify(()),
     #[prost(message, tag = "8")]
     Visit(Visit),
+    #[prost(message, tag = "20")]
+    Purge(Purge),
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -65,6 +67,18 @@ pub(super) struct ReplicaReply {
     not_kept: Option<String>,
     #[prost(enumeration = "Adoption", tag = "4")]
     adoption: i32,
+    /// Unset in a listing from a replica that knows only the first filters.
+    #[prost(message, optional, tag = "20")]
+    searched: Option<Searched>,
+    /// A purge must be done again.
+    #[prost(bool, tag = "21")]
+    is_unfinished: bool,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+struct Searched {
+    #[prost(message, optional, tag = "1")]
+    resume: Option<Position>,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -138,12 +152,39 @@ impl Cluster {
         }
     }
 
-    pub(super) async fn list_on_replicas(&self, filter: &Filter) -> Result<Listing> {
-        let Gathered { answers, silent } = match &self.journal.replicas {
-            Some(replicas) => replicas.call_all(request("", Operation::List(filter.clone()))).await?,
-            None => Gathered { answers: Vec::new(), silent: 0 },
+    async fn call_all(&self, operation: Operation) -> Result<Gathered> {
+        match &self.journal.replicas {
+            Some(replicas) => replicas.call_all(request("", operation)).await,
+            None => Ok(Gathered::default()),
+        }
+    }
+
+    /// What the other replicas have in memory, and whether any was silent.
+    pub(super) async fn search_replicas(&self, filter: &Filter) -> Result<(Matches, bool)> {
+        let Gathered { answers, silent } = self.call_all(Operation::List(filter.clone())).await?;
+        let found = |answer| {
+            Ok(match merged([answer])? {
+                ReplicaReply { records, searched: Some(Searched { resume }), .. } => Matches { records, resume },
+                ReplicaReply { records, .. } => Matches::by_labels_alone(records, filter),
+            })
         };
-        Ok(Listing { records: merged(answers)?.records, is_incomplete: silent > 0 })
+        Ok((Matches::merge(answers.into_iter().map(found).collect::<Result<Vec<_>>>()?, filter), silent > 0))
+    }
+
+    pub(super) async fn list_on_replicas(&self, filter: &Filter) -> Result<Listing> {
+        let (mut found, mut is_incomplete) = self.search_replicas(filter).await?;
+        while let Some(rest) = found.rest_of(filter) {
+            let (more, was_silent) = self.search_replicas(&rest).await?;
+            found.extend(more);
+            is_incomplete |= was_silent;
+        }
+        Ok(Listing { records: found.records, is_incomplete })
+    }
+
+    /// Whether every other replica has done it.
+    pub(super) async fn purge_on_replicas(&self, purge: &Purge) -> Result<bool> {
+        let Gathered { answers, silent } = self.call_all(Operation::Purge(purge.clone())).await?;
+        Ok(silent == 0 && !merged(answers)?.is_unfinished)
     }
 
     /// Asks a delegation's owner to stop it, and becomes its owner if it has none. Only its record tells whether it has
@@ -190,7 +231,11 @@ impl Cluster {
             (Operation::Get(()), _) => {
                 reply.records.extend(memory.get(id).await.unwrap_or_default().filter(|record| !record.is_tombstone));
             }
-            (Operation::List(filter), _) => reply.records = memory.list(&filter).await.unwrap_or_default(),
+            (Operation::List(filter), _) => {
+                let Matches { records, resume } = memory.search(&filter).await.unwrap_or_default();
+                (reply.records, reply.searched) = (records, Some(Searched { resume }));
+            }
+            (Operation::Purge(purge), _) => reply.is_unfinished = self.purge_memory(&purge).await != Ok(true),
             (Operation::ReadAfter(after), _) => match memory.read(id, after, false).await {
                 Ok(Page { events, ended }) => {
                     reply.page = Some(SentPage { events: events.into_messages().collect(), ended });

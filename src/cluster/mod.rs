@@ -5,22 +5,25 @@
 mod calls;
 mod follow;
 mod ids;
+mod prefix;
 mod presence;
+mod purge;
 mod takeover;
 
 use std::collections::VecDeque;
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
+use futures_util::future::try_join_all;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use self::ids::{Ids, Maker, maker_of};
 use self::presence::Guests;
-pub(crate) use self::{follow::Patience, presence::Presence, takeover::Takeover};
+pub(crate) use self::{follow::Patience, presence::Presence, purge::Purge, takeover::Takeover};
 use crate::delegation::{Keeping, Running};
 use crate::error::{Error, Reason, Result, quoted};
-use crate::journal::{Filter, Journal, Record, Store};
+use crate::journal::{Filter, Journal, Matches, Record, Store};
 use crate::proto::RemoteCancel;
 use crate::shutdown::Shutdown;
 
@@ -40,6 +43,8 @@ pub(crate) struct Cluster {
     /// The latest ids whose callers were refused, though the store may yet take their records.
     refused: Mutex<VecDeque<String>>,
     epoch: Mutex<(u64, Option<Instant>)>,
+    /// The ids that were last erased from memory. Copies to the durable store share it, so an erasure waits for them.
+    erased: tokio::sync::RwLock<VecDeque<String>>,
     shutdown: Shutdown,
 }
 
@@ -79,7 +84,7 @@ impl Cluster {
         let ids = Ids::new(journal.replicas.as_ref().map(|replicas| replicas.name()));
         let epoch = Mutex::new((journal.durable.as_ref().map_or(0, |store| store.generation()), None));
         let (running, guests, takeover, refused) = Default::default();
-        Cluster { journal, running, ids, guests, takeover, refused, epoch, shutdown }
+        Cluster { journal, running, ids, guests, takeover, refused, epoch, erased: Default::default(), shutdown }
     }
 
     pub(crate) fn running(&self) -> &Running {
@@ -236,6 +241,22 @@ impl Cluster {
         let (mut records, others) = futures_util::try_join!(self.list_stored(filter), self.list_on_replicas(filter))?;
         records.extend(others.records);
         Ok(Listing { records: newest(records, filter), is_incomplete: others.is_incomplete })
+    }
+
+    /// Like [`list`](Self::list), but it stops after so many bounded `searches`. Also says whether a replica was silent.
+    pub(crate) async fn search(&self, filter: &Filter, searches: usize) -> Result<(Matches, bool)> {
+        let (mut found, mut is_incomplete, mut next) = (Matches::default(), false, Some(filter.clone()));
+        for _ in 0..searches {
+            let Some(rest) = next else { break };
+            // The durable store is first, since its copy has the state of a question.
+            let stored = try_join_all(
+                self.journal.durable.iter().chain([&self.journal.memory]).map(|store| store.search(&rest)),
+            );
+            let (stored, (others, was_silent)) = futures_util::try_join!(stored, self.search_replicas(&rest))?;
+            found.extend(Matches::merge(stored.into_iter().chain([others]), &rest));
+            (is_incomplete, next) = (is_incomplete || was_silent, found.rest_of(filter));
+        }
+        Ok((found, is_incomplete))
     }
 
     /// One matching record. It looks no further than it must, and says that there is none only if it has looked

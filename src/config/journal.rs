@@ -26,6 +26,8 @@ pub(crate) struct JournalConfig {
     pub(crate) context_age: Span,
     /// How much the ended delegations in SQLite or Valkey may take.
     pub(crate) retention_size: Size,
+    /// Attached work is copied to SQLite or Valkey after it has ended.
+    pub(crate) keep_attached: bool,
     /// The budget of the memory store.
     pub(crate) memory_size: Size,
     /// How many ended delegations the memory store keeps at most.
@@ -43,6 +45,7 @@ impl Default for JournalConfig {
             retention_age: Span::seconds(7 * 24 * 3600),
             context_age: Span::seconds(90 * 24 * 3600),
             retention_size: Size::mebibytes(1024),
+            keep_attached: false,
             memory_size: Size::mebibytes(32),
             memory_delegations: 10_000,
         }

@@ -6,6 +6,7 @@ use crate::caller::Caller;
 use crate::error::{Error, Reason, Result, quoted};
 use crate::journal::Filter;
 use crate::proto::DelegateRequest;
+use crate::telemetry::refused;
 
 /// How many tasks a known caller's message may refer to. Each one costs a look in the journal.
 const REFERENCES: usize = 32;
@@ -28,12 +29,12 @@ impl Conversations {
             if !turn.map_or(caller.name.is_empty(), |turn| is_same_person(caller, user, &turn.delegation.user)) {
                 let message =
                     format!("task {} is not among your delegations that the journal still holds", quoted(task_id));
-                return Err(Error::new(Reason::TaskNotFound, message).of_agent(&request.agent));
+                return Err(refused(caller, Error::new(Reason::TaskNotFound, message).of_agent(&request.agent)));
             }
         }
         if !request.context_id.is_empty() && !self.may_use_context(caller, user, request).await? {
             let message = format!("conversation {} belongs to another caller or user", quoted(&request.context_id));
-            return Err(Error::new(Reason::PermissionDenied, message).of_agent(&request.agent));
+            return Err(refused(caller, Error::new(Reason::PermissionDenied, message).of_agent(&request.agent)));
         }
         Ok(())
     }

@@ -13,6 +13,7 @@ use super::token::{BAGGAGE, BAGGAGE_SIZE, edit, members};
 use crate::caller::Caller;
 use crate::error::{Error, Reason, Result, quoted};
 use crate::proto::{DelegateRequest, Delegation};
+use crate::telemetry::refused;
 
 pub(crate) const USER_BYTES: usize = 256;
 const MOST_LABELS: usize = 16;
@@ -47,7 +48,10 @@ pub(crate) fn user_named(caller: &Caller, named: &str) -> Result<String> {
     match &caller.user {
         own if own.is_empty() => Ok(named.to_owned()),
         own if named.is_empty() || named == own => Ok(own.clone()),
-        _ => Err(Error::new(Reason::PermissionDenied, "the token names the user, so `user` cannot name another")),
+        _ => Err(refused(
+            caller,
+            Error::new(Reason::PermissionDenied, "the token names the user, so `user` cannot name another"),
+        )),
     }
 }
 

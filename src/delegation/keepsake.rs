@@ -59,7 +59,9 @@ impl Keepsake {
         let (memory, Some(durable)) = (cluster.keeping(false), cluster.durable()) else { return };
         let (mut tried, mut _place) = (Some(tried), None);
         let mut backoff = Backoff::between(Duration::from_millis(250), Duration::from_secs(5));
-        while let Err(error) = self.try_to_move(&**memory.store(), &**durable).await {
+        while let Some(Err(error)) =
+            cluster.unless_erased(self.record.id(), self.try_to_move(&**memory.store(), &**durable)).await
+        {
             if tried.take().is_some() {
                 let delegation_id = self.record.id();
                 tracing::warn!(delegation_id, %error, "a question is only in memory until the journal takes it");

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use super::driver::{Driver, Joining, Link, Restore, Scope};
 use super::recorder::{Keeping, Recorder};
 use super::token::Token;
-use super::{Batches, Handle, Lineage, attribution, memory_for};
+use super::{Batches, Handle, Keeper, Lineage, attribution, memory_for};
 use crate::admission::Permit;
 use crate::agents::{Agent, CallContext, Outgoing, Registry};
 use crate::cluster::Cluster;
@@ -37,6 +37,7 @@ pub(crate) struct Launcher {
     pub(crate) cluster: Arc<Cluster>,
     pub(crate) conversations: Arc<Conversations>,
     pub(crate) outbox: Outbox,
+    pub(crate) keeper: Arc<Keeper>,
     pub(crate) shutdown: Shutdown,
 }
 

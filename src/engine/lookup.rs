@@ -7,15 +7,15 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::backoff::Backoff;
 use crate::caller::Caller;
-use crate::cluster::{Cluster, Listing, Patience, Place, Presence, unknown};
+use crate::cluster::{Cluster, Patience, Place, Presence, unknown};
 use crate::conversation::questions::Waiting;
 use crate::delegation::{Events, Lineage};
 use crate::error::{Error, Reason, Result};
-use crate::journal::{Filter, Record};
+use crate::journal::Record;
 use crate::outbox::{self, Outbox};
-use crate::paging::{page_size, page_token, position_in};
-use crate::proto::{Delegation, Lane, ListDelegationsRequest, ListDelegationsResponse, RemoteCancel, State};
+use crate::proto::{Delegation, Lane, RemoteCancel, State};
 use crate::runtime;
+use crate::telemetry::{audit::audit, refused};
 
 /// The longest that a cancel takes, and how much of that it spends on hearing what the agent says to it.
 const CANCEL_PATIENCE: Duration = Duration::from_millis(1800);
@@ -39,54 +39,25 @@ impl Lookup {
     /// Another caller's delegation is as unknown as one that never existed.
     pub(super) async fn find(&self, caller: &Caller, id: &str) -> Result<(Record, Place)> {
         let found = self.cluster.find_latest(id).await?;
-        found.filter(|(record, _)| caller.may_see(record)).ok_or_else(|| unknown(id))
+        if_visible(caller, id, found)
     }
 
     /// The same, but the record may be only its summary.
     pub(crate) async fn summary(&self, caller: &Caller, id: &str) -> Result<(Record, Place)> {
         let found = self.cluster.find_latest_summary(id).await?;
-        found.filter(|(record, _)| caller.may_see(record)).ok_or_else(|| unknown(id))
+        if_visible(caller, id, found)
     }
 
     pub(crate) async fn get(&self, caller: &Caller, id: &str) -> Result<Delegation> {
-        Ok(self.find(caller, id).await?.0.into_delegation())
-    }
-
-    pub(crate) async fn list(
-        &self,
-        caller: &Caller,
-        request: ListDelegationsRequest,
-    ) -> Result<ListDelegationsResponse> {
-        let size = page_size(request.page_size, 50)?;
-        let filter = Filter {
-            caller: Some(caller.name.clone()).filter(|_| !caller.is_admin),
-            user: if caller.is_admin { String::new() } else { caller.user.clone() },
-            before: position_in(&request.page_token)?,
-            agent: request.agent,
-            state: request.state,
-            context_id: request.context_id,
-            task_id: request.task_id,
-            parent_id: request.parent_id,
-            limit: size as u32 + 1,
-            ..Filter::default()
-        };
-        let Listing { mut records, is_incomplete } = self.cluster.list(&filter).await?;
-        let more = records.len() > size;
-        records.truncate(size);
-        let last = records.last().filter(|_| more).map(Record::position);
-        Ok(ListDelegationsResponse {
-            next_page_token: page_token(last.as_ref()),
-            delegations: records
-                .into_iter()
-                .filter(|record| caller.may_see(record))
-                .map(Record::into_delegation)
-                .collect(),
-            incomplete: is_incomplete,
-        })
+        let (record, _) = self.find(caller, &self.whole_id(caller, id).await?).await?;
+        audit_read(caller, &record);
+        Ok(record.into_delegation())
     }
 
     pub(crate) async fn watch(&self, caller: &Caller, id: &str, after_sequence: u64) -> Result<Events> {
+        let id = &self.whole_id(caller, id).await?;
         let (record, place) = self.summary(caller, id).await?;
+        audit_read(caller, &record);
         let patience = match record.delegation.outcome {
             Some(_) => Patience::Outage,
             None => Patience::Watch(runtime::instant_of(record.delegation.deadline_time)),
@@ -105,6 +76,7 @@ impl Lookup {
     /// Cancels a delegation, whichever process drives it, and waits until it has ended. If that cannot be seen in time,
     /// the call fails and the outbox goes on with the cancel.
     pub(crate) async fn cancel(&self, caller: &Caller, id: &str) -> Result<Delegation> {
+        let id = &self.whole_id(caller, id).await?;
         let mut canceling = Canceling::default();
         let done = timeout_at(Instant::now() + CANCEL_PATIENCE, self.keep_canceling(caller, id, &mut canceling)).await;
         done.unwrap_or(Ok(()))?;
@@ -140,10 +112,11 @@ impl Lookup {
         let is_callers = |Lineage { caller: owner, user, .. }: &Lineage| caller.is_admin || caller.is(owner, user);
         if !self.cluster.running().get(id).is_some_and(|handle| is_callers(&handle.lineage)) {
             let (record, _) = self.find_to_cancel(caller, id).await?;
-            if record.has_ended() {
-                canceling.ended = Some(record.delegation);
-                return Ok(());
-            }
+            canceling.ended = record.has_ended().then_some(record.delegation);
+        }
+        audit!(caller, "cancel", delegation_id = id);
+        if canceling.ended.is_some() {
+            return Ok(());
         }
         canceling.is_callers = true;
         let (mut backoff, mut ended_at) = (Backoff::up_to(Duration::from_millis(100)), None);
@@ -179,5 +152,21 @@ impl Lookup {
                 }
             }
         }
+    }
+}
+
+fn if_visible(caller: &Caller, id: &str, found: Option<(Record, Place)>) -> Result<(Record, Place)> {
+    match found {
+        Some((record, _)) if !caller.may_see(&record) => {
+            refused(caller, unknown(id).with("delegation_id", id));
+            Err(unknown(id))
+        }
+        found => found.ok_or_else(|| unknown(id)),
+    }
+}
+
+fn audit_read(caller: &Caller, record: &Record) {
+    if caller.is_admin && !caller.owns(record) {
+        audit!(caller, "read", delegation_id = record.id(), owner = record.caller);
     }
 }

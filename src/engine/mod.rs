@@ -1,7 +1,9 @@
 //! The engine behind every door. It only wires its parts together: each has its own state and its own rules.
 
 mod discovered;
+mod erasure;
 mod lookup;
+mod search;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,6 +11,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::timeout;
 
+use self::erasure::Eraser;
 pub(crate) use self::lookup::Lookup;
 use crate::admission::{Admission, Quotas, Wait};
 pub(crate) use crate::admission::{Options, Origin};
@@ -19,7 +22,7 @@ use crate::config::Config;
 use crate::conversation::questions::{Inbox, Waiting};
 use crate::conversation::{Conversations, StoredTasks, Tasks};
 pub(crate) use crate::delegation::{Events, PUSH_PATH};
-use crate::delegation::{Launcher, Stop, check_push_token};
+use crate::delegation::{Keeper, Launcher, Stop, check_push_token};
 use crate::error::Result;
 use crate::journal::Journal;
 use crate::memory::Budget;
@@ -49,6 +52,7 @@ struct Parts {
     cluster: Arc<Cluster>,
     admission: Arc<Admission>,
     lookup: Arc<Lookup>,
+    eraser: Arc<Eraser>,
     tasks: Arc<Tasks>,
     conversations: Arc<Conversations>,
     inbox: Inbox,
@@ -85,6 +89,7 @@ impl Engine {
         let launcher = Arc::new(Launcher {
             memory: memory.clone(),
             large_replay: Default::default(),
+            keeper: Keeper::new(cluster.clone(), telemetry.clone(), shutdown.clone()),
             registry: registry.clone(),
             telemetry: telemetry.clone(),
             cluster: cluster.clone(),
@@ -111,8 +116,15 @@ impl Engine {
             outbox,
             shutdown.clone(),
         ));
+        let eraser = Arc::new(Eraser {
+            cluster: cluster.clone(),
+            questions: conversations.questions.clone(),
+            lookup: lookup.clone(),
+            shutdown: shutdown.clone(),
+        });
         Ok(Engine(Arc::new(Parts {
             sources: Mutex::default(),
+            eraser,
             memory,
             registry,
             telemetry,
@@ -151,6 +163,10 @@ impl Engine {
 
     pub(crate) fn questions(&self) -> &Inbox {
         &self.0.inbox
+    }
+
+    pub(crate) fn eraser(&self) -> &Arc<Eraser> {
+        &self.0.eraser
     }
 
     pub(crate) fn tasks(&self) -> &Arc<Tasks> {

@@ -4,12 +4,14 @@ mod batch;
 #[cfg(any(feature = "sqlite", feature = "valkey"))]
 mod durable;
 mod entries;
+mod erasing;
 mod job;
 mod listing;
 mod memory;
 mod question;
 mod record;
 mod replicas;
+mod search;
 #[cfg(test)]
 pub(crate) mod simulated;
 #[cfg(feature = "sqlite")]
@@ -20,16 +22,20 @@ mod store;
 pub(crate) mod tests;
 #[cfg(feature = "valkey")]
 mod valkey;
+mod words;
 
 use std::sync::Arc;
 
 pub(crate) use batch::Batch;
 pub(crate) use entries::{Entries, Entry, Transaction};
+pub(crate) use erasing::{Erasing, Redaction};
 pub(crate) use job::{Job, JobKind};
 pub(crate) use question::{Answerer, Closing, Undelivered};
 pub(crate) use record::{Above, Position, Record, micros};
 pub(crate) use replicas::{Gathered, Incoming, Replicas};
+pub(crate) use search::Matches;
 pub(crate) use store::{Appended, Claimed, Filter, Page, Store, Wanted};
+pub(crate) use words::words_in;
 
 use crate::config::JournalConfig;
 use crate::error::Result;

@@ -1,11 +1,12 @@
 //! The one interface of the memory, SQLite and Valkey stores.
 
+use std::collections::BTreeMap;
 use std::time::SystemTime;
 
 use async_trait::async_trait;
 use bytes::Bytes;
 
-use super::{Batch, Entries, Job, Position, Record};
+use super::{Batch, Entries, Erasing, Job, Matches, Position, Record};
 use crate::error::{Error, Reason, Result};
 use crate::proto::{RemoteCancel, State};
 
@@ -19,7 +20,7 @@ use crate::proto::{RemoteCancel, State};
 /// A store may forget its latest writes, in a failover or a crash of its machine. The time between two such moments is
 /// an *epoch*, and each delegation is stamped with the epoch in which its record was last written.
 #[async_trait]
-pub(crate) trait Store: Entries {
+pub(crate) trait Store: Entries + Erasing {
     /// Records a new delegation with its first events, which must follow sequence 0, and holds it. If the id is taken,
     /// nothing changes and the record or tombstone that has it is returned.
     async fn create(&self, record: &Record, events: &Batch) -> Result<Option<Record>>;
@@ -50,7 +51,16 @@ pub(crate) trait Store: Entries {
 
     /// Summaries of the matching records, newest first: no artifacts, request parts, `unsent` or `earlier`, and texts
     /// cut at 1 KiB. Tombstones are left out. Fewer than `filter.limit` means that there are no more.
-    async fn list(&self, filter: &Filter) -> Result<Vec<Record>>;
+    async fn list(&self, filter: &Filter) -> Result<Vec<Record>> {
+        let mut found = self.search(filter).await?;
+        while let Some(rest) = found.rest_of(filter) {
+            found.extend(self.search(&rest).await?);
+        }
+        Ok(found.records)
+    }
+
+    /// The same, but where no index narrows the search enough it stops after a bounded scan, and says where.
+    async fn search(&self, filter: &Filter) -> Result<Matches>;
 
     /// The next events after sequence `after`, about 256 KiB at most. A page never ends inside one `append`.
     ///
@@ -182,6 +192,19 @@ pub(crate) struct Filter {
     pub(crate) limit: u32,
     #[prost(string, tag = "10")]
     pub(crate) user: String,
+    /// In lower case, as [`words_in`](super::words_in) gives them.
+    #[prost(string, repeated, tag = "11")]
+    pub(crate) words: Vec<String>,
+    /// Entries of `Delegation.labels`.
+    #[prost(btree_map = "string, string", tag = "12")]
+    pub(crate) tags: BTreeMap<String, String>,
+    #[prost(string, tag = "13")]
+    pub(crate) trace_id: String,
+    /// The earliest creation time, in microseconds since 1970.
+    #[prost(int64, optional, tag = "14")]
+    pub(crate) since: Option<i64>,
+    #[prost(string, tag = "15")]
+    pub(crate) id_prefix: String,
 }
 
 pub(super) fn unknown(id: &str) -> Error {

@@ -9,11 +9,14 @@ use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::SubscriberExt;
 
-use super::metrics::DROPPED_LOG_LINES;
+use super::metrics::{DROPPED_AUDIT_LINES, DROPPED_LOG_LINES};
+use super::{audit, refusals};
 use crate::error::{Error, Reason, Result};
 
 /// Lines that would take the backlog past this are dropped, and counted.
 const MAX_BACKLOG: usize = 1 << 20;
+/// Audit lines have this much room beyond it, so that no other line crowds them out.
+const AUDIT_BACKLOG: usize = 8 << 20;
 /// The rest after each write, so that a busy gateway makes one system call for many lines.
 const PAUSE: Duration = Duration::from_millis(5);
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
@@ -43,6 +46,7 @@ impl Logs {
 
 impl Drop for Logs {
     fn drop(&mut self) {
+        refusals::summarise();
         let busy = |pending: &mut Pending| pending.writing || !pending.lines.is_empty();
         self.0.written.wait_while_for(&mut self.0.pending.lock(), busy, FLUSH_TIMEOUT);
     }
@@ -59,7 +63,11 @@ fn filter(setting: &str) -> Result<Targets> {
         })?;
         if target == "baton" { own = level } else { named.push((target, level)) }
     }
-    Ok(Targets::new().with_default(own.min(LevelFilter::ERROR)).with_target("baton", own).with_targets(named))
+    Ok(Targets::new()
+        .with_default(own.min(LevelFilter::ERROR))
+        .with_target("baton", own)
+        .with_targets(named)
+        .with_target(audit::TARGET, LevelFilter::INFO))
 }
 
 #[derive(Default)]
@@ -85,7 +93,7 @@ impl Backlog {
             pending.writing = true;
             drop(pending);
             if out.write_all(&lines).is_err() {
-                DROPPED_LOG_LINES.inc_by(memchr::memchr_iter(b'\n', &lines).count() as u64);
+                count_dropped(&lines);
             }
             lines.clear();
             self.pending.lock().writing = false;
@@ -95,12 +103,23 @@ impl Backlog {
     }
 }
 
+/// No text of a caller's or an agent's can hold this mark, since its quotes are escaped.
+fn audit_lines(lines: &[u8]) -> u64 {
+    memchr::memmem::find_iter(lines, br#""audit":true"#).count() as u64
+}
+
+fn count_dropped(lines: &[u8]) {
+    DROPPED_LOG_LINES.inc_by(memchr::memchr_iter(b'\n', lines).count().max(1) as u64);
+    DROPPED_AUDIT_LINES.inc_by(audit_lines(lines));
+}
+
 /// The formatter writes each line in one call.
 impl Write for &Backlog {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
         let mut pending = self.pending.lock();
-        if pending.lines.len() + line.len() > MAX_BACKLOG {
-            DROPPED_LOG_LINES.inc();
+        let size = pending.lines.len() + line.len();
+        if size > MAX_BACKLOG && (size > MAX_BACKLOG + AUDIT_BACKLOG || audit_lines(line) == 0) {
+            count_dropped(line);
         } else {
             pending.lines.extend_from_slice(line);
             self.added.notify_one();
@@ -128,6 +147,10 @@ mod tests {
         }
         assert!(logs.0.pending.lock().lines.len() <= MAX_BACKLOG);
         assert!(DROPPED_LOG_LINES.get() >= 1024);
+
+        let line = br#"{"audit":true,"action":"erase"}"#.repeat(64);
+        (&*logs.0).write_all(&line).unwrap();
+        assert!(logs.0.pending.lock().lines.ends_with(&line) && DROPPED_AUDIT_LINES.get() == 0);
     }
 
     #[test]

@@ -43,6 +43,7 @@ const BREAKS: [Reason; 8] = [
 
 /// These two belong to the process, as its log and its exporter do.
 pub(super) static DROPPED_LOG_LINES: LazyLock<Counter> = LazyLock::new(Counter::default);
+pub(super) static DROPPED_AUDIT_LINES: LazyLock<Counter> = LazyLock::new(Counter::default);
 pub(super) static FAILED_SPANS: LazyLock<Counter> = LazyLock::new(Counter::default);
 
 pub(super) type Labels<const N: usize> = [(&'static str, String); N];
@@ -74,6 +75,7 @@ pub(super) struct Metrics {
     agents: RwLock<HashMap<String, Arc<AgentMetrics>>>,
     refusals: Counters<2>,
     reloads: Counters<1>,
+    kept: Counters<1>,
     last_reload_ok: Gauge,
     pub(super) journal_up: Gauge,
     tasks: Gauge,
@@ -120,10 +122,12 @@ impl Metrics {
         });
         let refusals = add(r, "refusals", "Requests turned away before a handoff began", Family::default());
         let reloads: Counters<1> = add(r, "config_reloads", "Changes of the config file", Family::default());
+        let kept = add(r, "attached_kept", "Attached delegations copied to the durable store", Family::default());
         let last_reload_ok: Gauge =
             add(r, "config_last_reload_successful", "0 while a change is refused", Gauge::default());
         let tasks = add(r, "runtime_tasks", "Live tasks in the async runtime", Gauge::default());
         add(r, "dropped_log_lines", "Log lines lost to a slow standard error", DROPPED_LOG_LINES.clone());
+        add(r, "dropped_audit_lines", "Those of them that were audit lines", DROPPED_AUDIT_LINES.clone());
         add(r, "failed_spans", "Spans that the collector did not take", FAILED_SPANS.clone());
         r.register("build", "The running version", Info::new([("version", env!("CARGO_PKG_VERSION"))]));
         let journal_up: Gauge = add(r, "journal_up", "0 while the durable store cannot be used", Gauge::default());
@@ -133,7 +137,17 @@ impl Metrics {
         for result in ["ok", "error"] {
             reloads.get_or_create_owned(&labels([("result", result)]));
         }
-        Metrics { registry, families, agents: RwLock::default(), refusals, reloads, last_reload_ok, journal_up, tasks }
+        Metrics {
+            registry,
+            families,
+            agents: RwLock::default(),
+            refusals,
+            reloads,
+            kept,
+            last_reload_ok,
+            journal_up,
+            tasks,
+        }
     }
 
     pub(super) fn agent(&self, name: &str) -> Arc<AgentMetrics> {
@@ -147,6 +161,10 @@ impl Metrics {
 
     pub(super) fn refused(&self, agent: &str, reason: Reason) {
         self.refusals.get_or_create(&labels([("agent", agent), ("reason", reason.name())])).inc();
+    }
+
+    pub(super) fn attached_kept(&self, is_kept: bool) {
+        self.kept.get_or_create(&labels([("result", if is_kept { "kept" } else { "lost" })])).inc();
     }
 
     pub(super) fn reloaded(&self, ok: bool) {

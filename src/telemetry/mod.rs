@@ -14,6 +14,7 @@ mod metrics;
 mod observer;
 #[cfg(feature = "server")]
 mod otlp;
+mod refusals;
 mod spans;
 
 use std::sync::OnceLock;
@@ -29,6 +30,7 @@ pub(crate) use self::exporters::Exporters;
 pub(crate) use self::load::{Load, OpenQuestions, QuotaLoad};
 use self::metrics::Metrics;
 pub(crate) use self::observer::Observer;
+pub(crate) use self::refusals::refused;
 use self::spans::Spans;
 use crate::config::TelemetryConfig;
 use crate::error::Reason;
@@ -103,6 +105,11 @@ impl Telemetry {
         };
         self.metrics.agent(&asked.delegation.agent).question_closed(result);
         Spans::global(self.record_content).wait(asked, result, &closing.resolution.clone().unwrap_or_default());
+    }
+
+    /// Counts an attached delegation that was copied to the durable store, or could not be.
+    pub(crate) fn attached_kept(&self, is_kept: bool) {
+        self.metrics.attached_kept(is_kept);
     }
 
     /// Counts a change of the config file that was applied, or refused.

@@ -11,6 +11,7 @@ use crate::engine::{Caller, Engine};
 use crate::error::{Error, Reason, Result};
 use crate::paging::page_size;
 use crate::proto::{ListToolsRequest, ListToolsResponse, Tool};
+use crate::telemetry::refused;
 
 const DEFAULT_DESCRIPTION: &str = "Delegate work to a remote sub-agent";
 const DEFAULT_SCHEMA: &str = r#"{"type":"object","additionalProperties":true}"#;
@@ -36,7 +37,9 @@ pub(super) fn find<'a>(config: &'a Config, caller: &Caller, name: &str) -> Resul
     }
     match config.agent_tools().find(|(other, _)| other == name) {
         Some((_, tool)) if caller.may_use(&tool.agent) => Ok(Entry::Agent(tool)),
-        Some(_) => Err(Error::new(Reason::PermissionDenied, format!("you may not use the tool {name:?}"))),
+        Some(_) => {
+            Err(refused(caller, Error::new(Reason::PermissionDenied, format!("you may not use the tool {name:?}"))))
+        }
         None => Err(unknown(name, entries(config, caller).keys().map(AsRef::as_ref))),
     }
 }

@@ -38,6 +38,7 @@ mod overload;
 mod promises;
 mod push;
 mod questions;
+mod records;
 mod reload;
 mod replay;
 mod replicas;

@@ -12,8 +12,8 @@ use arc_swap::ArcSwap;
 use axum::Router;
 use axum::body::Body;
 use axum::response::Response;
+use http::Request;
 use http::request::Parts;
-use http::{HeaderMap, Request};
 use tonic::Status;
 use tower::Service;
 
@@ -26,6 +26,7 @@ use super::http::error_response;
 use crate::config::Config;
 use crate::engine::{Caller, Engine};
 use crate::error::{Error, Reason, Result};
+use crate::telemetry::refused;
 
 /// What a listener is, as far as the rules ask.
 #[derive(Clone, Copy)]
@@ -92,11 +93,12 @@ impl Policy {
             Audience::Operators if is_local => nobody(),
             _ => roster.identify(&mut request.headers, peer, is_local).await?,
         };
-        if audience == Audience::Operators && !is_local && caller.agents.is_some() {
+        let is_restricted = caller.agents.is_some();
+        request.extensions.insert(Arc::new(Caller { address, ..Arc::unwrap_or_clone(caller) }));
+        if audience == Audience::Operators && !is_local && is_restricted {
             let message = "the metrics are for callers with `agents: [\"*\"]`; or serve them apart, on listen.probes";
             return Err(Error::new(Reason::PermissionDenied, message));
         }
-        request.extensions.insert(Arc::new(Caller { address, ..Arc::unwrap_or_clone(caller) }));
         Ok(())
     }
 }
@@ -132,12 +134,12 @@ impl Guard {
         let origin = policy.web.check_host(&head, policy.names(entrance)).and_then(|()| policy.web.check_origin(&head));
         let origin = match origin {
             Ok(origin) => origin,
-            Err(error) => return self.refuse(error, &head.headers, peer),
+            Err(error) => return self.refuse(error, &head, peer),
         };
         let mut response = if let Some(preflight) = origin.as_ref().and_then(|_| web::preflight(&head)) {
             preflight
         } else if let Err(error) = policy.authenticate(&mut head, peer, entrance).await {
-            let mut refusal = self.refuse(error, &head.headers, peer);
+            let mut refusal = self.refuse(error, &head, peer);
             super::mcp::point_to_sign_in(&self.engine.config(), &head, &mut refusal);
             refusal
         } else {
@@ -148,7 +150,10 @@ impl Guard {
         response
     }
 
-    fn refuse(&self, error: Error, headers: &HeaderMap, peer: &Peer) -> Response {
+    fn refuse(&self, mut error: Error, Parts { headers, extensions, .. }: &Parts, peer: &Peer) -> Response {
+        if matches!(error.reason(), Reason::Unauthenticated | Reason::PermissionDenied) {
+            error = refused(&Caller { address: Some(peer.address), ..Caller::clone(&Caller::of(extensions)) }, error);
+        }
         self.engine.telemetry().refused("", error.reason());
         tracing::debug!(peer = %peer.address, reason = error.reason().name(), %error, "request refused");
         if super::is_grpc(headers) { Status::from(error).into_http() } else { error_response(&error) }

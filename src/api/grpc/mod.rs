@@ -2,6 +2,7 @@
 
 mod agent;
 mod delegation;
+mod erasure;
 mod metering;
 mod origin;
 mod question;
@@ -25,6 +26,7 @@ use super::a2a;
 use crate::engine::Engine;
 use crate::error::{Error, Reason, Result};
 use crate::proto::agent_service_server::AgentServiceServer;
+use crate::proto::erasure_service_server::ErasureServiceServer;
 use crate::proto::question_service_server::QuestionServiceServer;
 use crate::proto::tool_service_server::ToolServiceServer;
 
@@ -35,6 +37,7 @@ const SERVICES: &[&str] = &[
     AgentServiceServer::<Door>::NAME,
     QuestionServiceServer::<Door>::NAME,
     ToolServiceServer::<Door>::NAME,
+    ErasureServiceServer::<Door>::NAME,
 ];
 
 /// Health needs no credentials, and reflection takes a stream of requests, so neither gets `limits.request_size`.
@@ -67,6 +70,7 @@ pub(super) fn routes(engine: &Engine, health: &Health, a2a: &Arc<a2a::Door>) -> 
         .add_service(service!(AgentServiceServer::new(door()), engine))
         .add_service(service!(QuestionServiceServer::new(door()), engine))
         .add_service(service!(ToolServiceServer::new(door()), engine))
+        .add_service(service!(ErasureServiceServer::new(door()), engine))
         .add_service(service!(a2a::service(a2a), engine));
     let current = service!(reflection().build_v1().map_err(unreadable)?, engine);
     let alpha = service!(reflection().build_v1alpha().map_err(unreadable)?, engine);

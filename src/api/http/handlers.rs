@@ -12,8 +12,8 @@ use super::request::Call;
 use super::{Refusal, Reply, events, json, message, openapi};
 use crate::error::{Error, Reason};
 use crate::proto::{
-    AnswerQuestionRequest, CallToolRequest, CancelDelegationRequest, DelegateRequest, WatchDelegationRequest,
-    WithdrawQuestionRequest,
+    AnswerQuestionRequest, CallToolRequest, CancelDelegationRequest, DelegateRequest, EraseDelegationRequest,
+    EraseUserRequest, WatchDelegationRequest, WithdrawQuestionRequest,
 };
 use crate::tools::{self, ToolFormat};
 
@@ -56,17 +56,30 @@ pub(super) async fn cancel(mut call: Call) -> Reply {
     message(&call.engine, call.engine.delegations().cancel(&call.caller, &request.id).await?)
 }
 
+pub(super) async fn erase_delegation(mut call: Call) -> Reply {
+    let mut request: EraseDelegationRequest = call.body().await?;
+    call.bind("id", &mut request.id)?;
+    json(&call.engine.eraser().erase_delegation(call.caller.clone(), request.id).await?)
+}
+
+pub(super) async fn erase_user(mut call: Call) -> Reply {
+    let mut request: EraseUserRequest = call.body().await?;
+    call.bind("user", &mut request.user)?;
+    json(&call.engine.eraser().erase_user(call.caller.clone(), request.user).await?)
+}
+
 pub(super) async fn watch(call: Call) -> Reply {
     let mut request: WatchDelegationRequest = call.query()?;
     call.bind("id", &mut request.id)?;
     let last_seen = last_event_id(&call)?;
     let after = last_seen.unwrap_or(request.after_sequence);
     let (engine, caller) = (&call.engine, &call.caller);
-    let mut events = engine.delegations().watch(caller, &request.id, after).await?.shared();
+    let events = engine.delegations().watch(caller, &request.id, after).await?;
+    let (id, mut events) = (events.delegation_id().to_owned(), events.shared());
     if after == 0 {
         return Ok(events::respond(call.engine.memory(), events, None));
     }
-    let delegation = engine.delegations().summary(caller, &request.id).await?.0.delegation;
+    let delegation = engine.delegations().summary(caller, &id).await?.0.delegation;
     if delegation.end_time.is_none() {
         return Ok(events::respond(call.engine.memory(), events, Some(after)));
     }

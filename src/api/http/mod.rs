@@ -52,17 +52,20 @@ pub(super) fn refuse_the_rest(router: Router, grpc_address: SocketAddr) -> Route
 
 async fn dispatch(State((engine, grpc_address)): State<(Engine, SocketAddr)>, request: Request) -> Response {
     let method = if request.method() == Method::HEAD { &Method::GET } else { request.method() };
-    let Some((route, name)) = ROUTES.iter().find_map(|route| Some((route, route.name_in(request.uri().path())?)))
-    else {
-        return no_route(&request);
+    let Some((route, name)) = routes_at(request.uri().path()).find(|(route, _)| route.method == method) else {
+        let methods = routes_at(request.uri().path())
+            .map(|(route, _)| if route.method == Method::GET { "GET, HEAD" } else { route.method.as_str() });
+        return match HeaderValue::try_from(methods.collect::<Vec<_>>().join(", ")) {
+            Ok(allowed) if !allowed.is_empty() => ([(ALLOW, allowed)], wrong_method(&request)).into_response(),
+            _ => no_route(&request),
+        };
     };
-    if route.method != method {
-        let mut response = wrong_method(&request);
-        let allowed = if route.method == Method::GET { "GET, HEAD" } else { "POST" };
-        response.headers_mut().insert(ALLOW, HeaderValue::from_static(allowed));
-        return response;
-    }
     (route.handler)(Call::new(engine, grpc_address, name, request)).await.into_response()
+}
+
+/// Each with the value of its parameter.
+fn routes_at(path: &str) -> impl Iterator<Item = (&'static routes::Route, String)> {
+    ROUTES.iter().filter_map(move |route| Some((route, route.name_in(path)?)))
 }
 
 fn no_route(request: &Request) -> Response {

@@ -40,6 +40,8 @@ pub(super) static ROUTES: &[Route] = routes! {
     GET  "/v1/questions"                ListQuestions     list_questions;
     POST "/v1/questions/{id}:answer"    AnswerQuestion    answer_question;
     POST "/v1/questions/{id}:withdraw"  WithdrawQuestion  withdraw_question;
+    DELETE "/v1/delegations/{id}"       EraseDelegation   erase_delegation;
+    POST "/v1/users/{user}:erase"       EraseUser         erase_user;
     GET  "/v1/tools"                    ListTools         list_tools;
     POST "/v1/tools/{name}:call"        CallTool          call_tool;
     POST "/v1/tools/{name}:stream"      StreamCallTool    stream_tool;
@@ -59,8 +61,10 @@ impl Route {
     pub(super) fn name_in(&self, path: &str) -> Option<String> {
         // Some clients escape the colon before a verb.
         let path = percent_decode_str(path).decode_utf8_lossy();
-        let Some((before, _, after)) = self.parameter() else { return (path == self.path).then(String::new) };
+        let Some((before, parameter, after)) = self.parameter() else { return (path == self.path).then(String::new) };
         let name = path.strip_prefix(before)?.strip_suffix(after)?;
-        (!name.is_empty() && !name.contains(['/', ':'])).then(|| name.to_owned())
+        // A user's name is not the gateway's to choose, and a verb follows it.
+        let is_one_name = parameter == "user" || !name.contains(['/', ':']);
+        (!name.is_empty() && is_one_name).then(|| name.to_owned())
     }
 }

@@ -12,6 +12,7 @@ use crate::error::{Error, Reason, Result};
 use crate::journal::{Answerer, Closing, Filter, Record, Undelivered};
 use crate::proto::{Decision, DelegateRequest, QuestionState, Resolution};
 use crate::runtime;
+use crate::telemetry::refused;
 
 /// How many of a task's or a context's latest turns are searched for a question.
 const TURNS: u32 = 32;
@@ -73,14 +74,14 @@ impl Questions {
         };
         if let Some(Asked { turn, .. }) = &asked {
             let may = rights::may_answer(caller, turn, approvers);
-            return if may { Ok(asked) } else { Err(rights::not_an_approver(caller, turn)) };
+            return if may { Ok(asked) } else { Err(refused(caller, rights::not_an_approver(caller, turn))) };
         }
         // Some agents take any message in the conversation for the answer.
         if !approvers.is_empty() && !approvers.contains(&caller.name) && !request.context_id.is_empty() {
             let turns = self.cluster.list_stored(&Filter { context_id: request.context_id.clone(), ..turns }).await?;
             let is_open = |turn: &&Record| turn.delegation.question_state() == QuestionState::Open;
             if let Some(turn) = turns.iter().filter(is_open).find(|turn| caller.owns(turn)) {
-                return Err(rights::not_an_approver(caller, turn));
+                return Err(refused(caller, rights::not_an_approver(caller, turn)));
             }
         }
         Ok(None)

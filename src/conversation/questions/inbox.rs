@@ -9,19 +9,19 @@ use prost::Message as _;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, timeout};
 
-use super::{Asked, Questions, rights, shown, unknown_question};
+use super::{Questions, rights, shown, unknown_question};
 use crate::admission::{Admission, Origin, Wait};
 use crate::caller::Caller;
 use crate::error::{Error, Reason, Result};
-use crate::journal::{Position, Record};
+use crate::journal::{Filter, Position, Record};
 use crate::paging::{page_size, page_token, position_in};
 use crate::payload::Shared;
 use crate::proto::{
     AnswerQuestionRequest, DelegateRequest, Delegation, ListQuestionsRequest, ListQuestionsResponse, QuestionState,
 };
 use crate::runtime;
-use crate::telemetry::OpenQuestions;
 use crate::telemetry::audit::audit;
+use crate::telemetry::{OpenQuestions, refused};
 
 /// How many open questions are read from a store at once, and at most for one page or one count.
 const STRIDE: usize = 250;
@@ -89,16 +89,21 @@ impl Inbox {
         Ok(ListQuestionsResponse { questions, next_page_token: page_token(before.as_ref()) })
     }
 
+    fn is_known(&self, caller: &Caller, turn: &Record) -> bool {
+        turn.delegation.state().is_question()
+            && rights::may_withdraw(caller, turn, &self.questions.approvers(&turn.delegation.agent))
+    }
+
+    async fn whole_id(&self, caller: &Caller, id: &str) -> Result<String> {
+        self.questions.cluster.whole_id(id, Filter::default(), |turn| self.is_known(caller, turn)).await
+    }
+
     /// A question that the caller has nothing to do with is as unknown as one that never was.
     async fn find(&self, caller: &Caller, id: &str) -> Result<Record> {
-        let is_known = |Asked { turn, .. }: &Asked| {
-            let has_asked = turn.delegation.state().is_question();
-            has_asked && rights::may_withdraw(caller, turn, &self.questions.approvers(&turn.delegation.agent))
-        };
         match self.questions.find(id).await? {
-            Some(asked) if is_known(&asked) => Ok(asked.turn),
+            Some(asked) if self.is_known(caller, &asked.turn) => Ok(asked.turn),
             Some(asked) if asked.turn.delegation.state().is_question() => {
-                audit!(caller, "denied", delegation_id = id);
+                refused(caller, unknown_question(id).with("delegation_id", id));
                 Err(unknown_question(id))
             }
             _ => Err(unknown_question(id)),
@@ -110,6 +115,7 @@ impl Inbox {
         if decision.is_none() && text.is_empty() && parts.is_empty() {
             return Err(Error::new(Reason::InvalidRequest, "there is no answer; set `text`, `parts` or `decision`"));
         }
+        let id = self.whole_id(&origin.caller, &id).await?;
         let Delegation { agent, task_id, context_id, .. } = self.find(&origin.caller, &id).await?.delegation;
 
         // The right to answer is all that it takes, since the turn is that of the caller whose work asked.
@@ -122,6 +128,7 @@ impl Inbox {
 
     /// Returns the delegation that asked.
     pub(crate) async fn withdraw(&self, caller: &Caller, id: &str) -> Result<Delegation> {
+        let id = &self.whole_id(caller, id).await?;
         self.find(caller, id).await?;
         self.questions.abandon(id, QuestionState::Withdrawn, Some(caller)).await?;
         audit!(caller, "withdraw", delegation_id = id);

@@ -12,6 +12,7 @@ use crate::error::{Error, Reason, Result, quoted};
 use crate::journal::{Filter, Record, Store};
 use crate::proto::{DelegateRequest, QuestionState, Resolution, State};
 use crate::runtime;
+use crate::telemetry::refused;
 
 /// The note with which the first release canceled a task that waited for input. It holds the time.
 const CANCELED: &str = "a2a/canceled";
@@ -104,7 +105,7 @@ impl StoredTasks {
     /// Another caller's or user's task is not found, exactly as one that never was.
     pub(crate) async fn load_own(&self, caller: &Caller, agent: &str, id: &str) -> Result<ServedTask> {
         let task = self.load(&caller.name, agent, id).await?;
-        if caller.is(&task.caller, &task.user) { Ok(task) } else { Err(not_found(id)) }
+        if caller.is(&task.caller, &task.user) { Ok(task) } else { Err(refused(caller, not_found(id))) }
     }
 
     pub(in crate::conversation) async fn load(&self, caller: &str, agent: &str, id: &str) -> Result<ServedTask> {

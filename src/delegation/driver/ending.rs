@@ -95,6 +95,10 @@ impl Scope {
                     return self.release().await;
                 }
             }
+            // One that asked a question has been copied with it.
+            if !is_stored && !self.recorder.record().has_asked() && self.keeps_attached() {
+                self.launcher.keeper.keep(&self.handle.id);
+            }
             self.launcher.cluster.running().remove(&self.handle);
             self.recorder.close();
         };

@@ -97,6 +97,10 @@ impl Scope {
         &self.config.limits
     }
 
+    pub(super) fn keeps_attached(&self) -> bool {
+        self.config.journal.keep_attached && self.launcher.cluster.durable().is_some()
+    }
+
     pub(super) fn deadline(&self) -> Instant {
         self.deadline
     }

@@ -16,7 +16,14 @@ pub(crate) struct Change {
 pub(crate) struct EncodedRecord {
     pub(crate) whole: Rope,
     pub(crate) summary: Vec<u8>,
+    #[cfg(feature = "sqlite")]
     pub(crate) labels: [String; 7],
+    #[cfg(feature = "valkey")]
+    pub(crate) facets: Vec<super::terms::Facet>,
+    #[cfg(feature = "valkey")]
+    pub(crate) id: String,
+    /// Empty until it has ended.
+    pub(crate) terms: String,
     pub(crate) has_ended: bool,
     pub(crate) has_asked: bool,
     /// See [`Record::outcome_time`].
@@ -30,7 +37,13 @@ impl Change {
             // First, so that the clone is gone before the record is encoded.
             summary: { record.clone().into_summary().encode_to_vec() },
             whole: record.large.encode(record),
+            #[cfg(feature = "sqlite")]
             labels: record.labels().map(str::to_owned),
+            #[cfg(feature = "valkey")]
+            facets: record.facets(),
+            #[cfg(feature = "valkey")]
+            id: record.id().to_owned(),
+            terms: if record.has_ended() { record.terms() } else { String::new() },
             has_ended: record.has_ended(),
             has_asked: record.has_asked(),
             outcome_time: record.outcome_time(),

@@ -4,6 +4,7 @@ mod change;
 mod holds;
 mod loading;
 mod stored;
+mod terms;
 mod watchers;
 
 pub(super) use change::Change;

@@ -90,6 +90,11 @@ impl Kept {
         }
     }
 
+    /// Lets go of all that it holds, as one that has been evicted.
+    pub(super) fn empty(&mut self) {
+        *self = Kept { evicted: true, ended_at: self.ended_at, ..Kept::default() };
+    }
+
     pub(super) fn caller(&self) -> &str {
         let [.., caller] = &self.labels;
         caller

@@ -4,6 +4,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use bytes::Bytes;
 use tokio::time::Instant;
 
 use super::Memory;
@@ -54,6 +55,25 @@ impl Memory {
         if is_oversize { &mut history.oversize } else { &mut history.ordinary }.push(kept.caller(), item);
     }
 
+    /// Removes an entry that has ended, and empties it, since the history refers to it until its turn comes.
+    pub(super) fn evict_now(&self, entry: &Entry, tombstone: Option<Bytes>) {
+        let (mut history, mut index) = (self.history.lock(), self.index.write());
+        let mut kept = entry.kept.lock();
+        if kept.evicted {
+            return;
+        }
+        let (id, since) = (entry.position.id.as_str(), Instant::now());
+        index.by_id.remove(id);
+        index.by_position.remove(&entry.position);
+        if let Some(tombstone) = tombstone {
+            let bytes = tombstone.len() + TOMBSTONE_OVERHEAD_BYTES;
+            history.tombstones.push(kept.caller(), Item { value: id.into(), bytes, since });
+            index.tombstones.insert(id.into(), tombstone);
+        }
+        self.used.fetch_sub(kept.weight().cast_signed(), Relaxed);
+        kept.empty();
+    }
+
     pub(super) fn sweep(&self) {
         let Some(_alone) = self.sweeping.try_lock() else { return };
         let now = Instant::now();
@@ -76,6 +96,9 @@ impl Memory {
         let (mut spared, mut excused) = (Vec::new(), 0);
         while let Some(Item { value: entry, since, .. }) = self.next_to_go(history, expired, excused) {
             let mut kept = entry.kept.lock();
+            if kept.evicted {
+                continue;
+            }
             let (age, weight) = (now.saturating_duration_since(since), kept.weight().cast_signed());
             // An outcome near the size of the budget would otherwise be gone before anyone could ask for it.
             let is_large = weight > self.budget / 2 || kept.record_bytes.cast_signed() > self.budget / 4;

@@ -6,6 +6,7 @@ use std::mem;
 use bytes::Bytes;
 use tokio::time::Instant;
 
+use crate::error::Result;
 use crate::journal::batch::{self, Batch, PAGE_BYTES, Run};
 
 /// The room of the open chunk. It is sealed a little short of this, so that the next token seldom outgrows it.
@@ -91,6 +92,21 @@ impl Log {
             let events = Run { encoded: mem::take(&mut self.open).into_boxed_slice().into(), ..Run::default() };
             self.sealed.push_back(Chunk { last: self.last, sealed_at: Instant::now(), events, bytes });
         }
+    }
+
+    /// Replaces each chunk for which `change` gives other events with the same sequences.
+    pub(super) fn rewrite(&mut self, id: &str, mut change: impl FnMut(Batch) -> Result<Option<Batch>>) -> Result<()> {
+        self.seal();
+        let mut after = self.dropped;
+        for chunk in &mut self.sealed {
+            if let Some(events) = change(batch::page(id, after, vec![chunk.events.clone()], chunk.last, false)?.events)?
+            {
+                self.bytes = self.bytes - mem::replace(&mut chunk.bytes, events.size()) + chunk.bytes;
+                chunk.events = Run { encoded: events.encoded().clone(), large: events.large().clone() };
+            }
+            after = chunk.last;
+        }
+        Ok(())
     }
 
     pub(super) fn drop_oldest(&mut self) {

@@ -1,9 +1,11 @@
 //! The store of attached work and recent history. Every event of every attached call passes through it.
 
 mod entry;
+mod erasing;
 mod eviction;
 mod jobs;
 mod log;
+mod search;
 mod shares;
 
 use std::collections::{BTreeMap, HashMap};
@@ -26,7 +28,7 @@ use self::jobs::Jobs;
 use super::entries::EntryTable;
 use super::store::{buried, damaged, gap, past_the_end, unknown};
 use super::{
-    Appended, Batch, Claimed, Entries, Filter, Job, Page, Position, Record, Store, Transaction, Wanted, batch,
+    Appended, Batch, Claimed, Entries, Filter, Job, Matches, Page, Position, Record, Store, Transaction, Wanted, batch,
 };
 use crate::config::JournalConfig;
 use crate::error::{Error, Reason, Result};
@@ -34,9 +36,6 @@ use crate::memory::{Budget, Claim, Purpose, UNCLAIMED};
 use crate::proto::RemoteCancel;
 
 const SWEEP_EVERY: Duration = Duration::from_secs(1);
-
-/// How many entries a listing looks at each time that it takes the index's lock.
-const LISTING_STRIDE: usize = 256;
 
 /// Of two locks, the one that is named first here is taken first: `history`, `index`, `released`, an entry's, `jobs`.
 pub(super) struct Memory {
@@ -208,28 +207,8 @@ impl Store for Memory {
         Ok(Some(record))
     }
 
-    async fn list(&self, filter: &Filter) -> Result<Vec<Record>> {
-        let wanted = filter.labels();
-        let mut before = filter.before.clone().map_or(Bound::Unbounded, Bound::Excluded);
-        let mut records = Vec::new();
-        loop {
-            let index = self.index.read();
-            let older = index.by_position.range((Bound::Unbounded, before)).rev();
-            let entries: Vec<_> = older.take(LISTING_STRIDE).map(|(_, entry)| entry.clone()).collect();
-            drop(index);
-            let Some(oldest) = entries.last() else { return Ok(records) };
-            before = Bound::Excluded(oldest.position.clone());
-            for entry in &entries {
-                let kept = entry.kept.lock();
-                if wanted.iter().zip(&kept.labels).all(|(wanted, label)| wanted.is_none_or(|it| *it == **label)) {
-                    drop(kept);
-                    records.push(entry.shared_record()?.into_summary());
-                    if records.len() == filter.most() {
-                        return Ok(records);
-                    }
-                }
-            }
-        }
+    async fn search(&self, filter: &Filter) -> Result<Matches> {
+        self.scan(filter).await
     }
 
     async fn summary(&self, id: &str) -> Result<Option<Record>> {

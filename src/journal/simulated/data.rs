@@ -133,12 +133,7 @@ impl Data {
     }
 
     pub(super) fn list(&self, filter: &Filter) -> Vec<Record> {
-        let wanted = filter.labels();
-        let matches = |record: &Record| {
-            !record.is_tombstone
-                && wanted.iter().zip(record.labels()).all(|(wanted, label)| wanted.is_none_or(|it| it == label))
-                && filter.before.as_ref().is_none_or(|before| record.position() < *before)
-        };
+        let matches = |record: &Record| !record.is_tombstone && filter.matches(record);
         let mut found: Vec<_> = self.entries.values().filter(|entry| matches(&entry.record)).collect();
         found.sort_by_cached_key(|entry| std::cmp::Reverse(entry.record.position()));
         found.into_iter().take(filter.most()).map(|entry| entry.shown().into_summary()).collect()

@@ -3,6 +3,7 @@
 //! It runs on tokio's clock and the simulation's dice alone, and passes the same suite as the real stores.
 
 mod data;
+mod erasing;
 mod replicas;
 mod server;
 
@@ -23,7 +24,8 @@ use self::server::State;
 pub(crate) use self::server::{Server, Trouble};
 use super::store::{gap, unknown};
 use super::{
-    Appended, Batch, Claimed, Entries, Filter, Incoming, Job, Page, Position, Record, Store, Transaction, Wanted,
+    Appended, Batch, Claimed, Entries, Filter, Incoming, Job, Matches, Page, Position, Record, Store, Transaction,
+    Wanted,
 };
 use crate::error::{Error, Reason, Result};
 use crate::proto::RemoteCancel;
@@ -246,8 +248,8 @@ impl Store for Client {
         self.run(Needs::Nothing, |state| state.data.entries.get(id).map(|entry| entry.whole())).await?.transpose()
     }
 
-    async fn list(&self, filter: &Filter) -> Result<Vec<Record>> {
-        self.run(Needs::Nothing, |state| state.data.list(filter)).await
+    async fn search(&self, filter: &Filter) -> Result<Matches> {
+        self.run(Needs::Nothing, |state| Matches { records: state.data.list(filter), resume: None }).await
     }
 
     async fn summary(&self, id: &str) -> Result<Option<Record>> {

@@ -122,7 +122,8 @@ fn prepare(connection: &mut Connection, format: usize) -> rusqlite::Result<()> {
     }
     connection
         .execute_batch("PRAGMA journal_mode = WAL; PRAGMA journal_size_limit = 16777216; PRAGMA foreign_keys = ON")?;
-    connection.set_prepared_statement_cache_capacity(64);
+    connection.pragma_update(None, "secure_delete", true)?;
+    connection.set_prepared_statement_cache_capacity(96);
     for (number, steps) in (1_i64..).zip(FORMATS).skip(format) {
         let upgrade = connection.transaction()?;
         upgrade.execute_batch(steps)?;
@@ -130,5 +131,14 @@ fn prepare(connection: &mut Connection, format: usize) -> rusqlite::Result<()> {
         upgrade.pragma_update(None, "user_version", number)?;
         upgrade.commit()?;
     }
-    connection.execute_batch(include_str!("format-2.sql"))
+    connection.execute_batch(include_str!("format-2.sql"))?;
+    if !connection.table_exists(None, "unindexed")? {
+        let upgrade = connection.transaction()?;
+        upgrade.execute_batch(include_str!("search.sql"))?;
+        if format > 0 {
+            upgrade.execute_batch("INSERT OR IGNORE INTO chores VALUES ('rebuild')")?;
+        }
+        upgrade.commit()?;
+    }
+    Ok(())
 }

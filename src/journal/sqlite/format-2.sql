@@ -80,3 +80,6 @@ CREATE TABLE IF NOT EXISTS entries (
 ) STRICT, WITHOUT ROWID;
 
 CREATE INDEX IF NOT EXISTS entries_by_expiry ON entries (expires);
+
+-- What erasures are owed: 'scrub' until the files have been cleared, and 'rebuild' in a file that has never been.
+CREATE TABLE IF NOT EXISTS chores (name TEXT PRIMARY KEY) STRICT, WITHOUT ROWID;

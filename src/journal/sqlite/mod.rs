@@ -2,11 +2,14 @@
 
 mod blobs;
 mod entries;
+mod erasing;
 mod file;
+mod indexing;
 mod jobs;
 mod questions;
 mod retention;
 mod rows;
+mod search;
 mod worker;
 
 use std::path::Path;
@@ -22,13 +25,15 @@ use self::file::{Opened, Place};
 use self::worker::{Survives, Worker};
 use super::durable::{Change, Holds, Loaded, Watchers, events_within_budget, within_budget};
 use super::store::{gap, unknown};
-use super::{Appended, Batch, Claimed, Filter, Job, Page, Position, Record, Store, Wanted};
+use super::{Appended, Batch, Claimed, Filter, Job, Matches, Page, Position, Record, Store, Wanted};
 use crate::config::JournalConfig;
 use crate::error::Result;
 use crate::memory::Budget;
 use crate::proto::RemoteCancel;
 
 const SWEEP_EVERY: Duration = Duration::from_secs(1);
+/// One sweep in this many finishes an erasure whose scrub failed, or was cut short.
+const SCRUB_EVERY: u64 = 60;
 const OPEN_PATIENCE: Duration = Duration::from_secs(10);
 
 /// Commits that were not synced are lost only with the machine, so an epoch is one boot. Where the system does not name
@@ -42,6 +47,7 @@ pub(super) struct Sqlite {
     database: Arc<Database>,
     holds: Holds,
     watchers: Watchers,
+    redacting: tokio::sync::Mutex<()>,
     budget: Budget,
 }
 
@@ -88,7 +94,13 @@ impl Sqlite {
         let database =
             Arc::new(Database { place: Place::new(folder), opening: Mutex::new(()), workers: OnceLock::new() });
         tokio::spawn(sweep(Arc::downgrade(&database), config.retention_age.0, config.retention_size.0));
-        Arc::new(Sqlite { database, holds: Holds::new(), watchers: Watchers::default(), budget: budget.clone() })
+        Arc::new(Sqlite {
+            database,
+            holds: Holds::new(),
+            watchers: Watchers::default(),
+            redacting: Default::default(),
+            budget: budget.clone(),
+        })
     }
 
     /// With no file, the result is the default.
@@ -142,19 +154,26 @@ impl Sqlite {
 
 async fn sweep(database: Weak<Database>, age: Duration, size: usize) {
     let mut was_failing = false;
-    loop {
+    for round in 0_u64.. {
         tokio::time::sleep(SWEEP_EVERY).await;
         let Some(database) = database.upgrade() else { return };
         let Some(Workers { writer, .. }) = database.workers.get() else { continue };
-        let mut more = Ok(true);
-        while more == Ok(true) {
-            more =
+        let (mut more, mut failure) = (true, None);
+        while more {
+            // Apart, since a full disk stops the index, and only retention can make room.
+            let removed =
                 writer.run(Survives::Crash, move |db| Ok(retention::sweep(db, age, size)? | entries::sweep(db)?)).await;
+            let indexed = writer.run(Survives::Crash, indexing::sweep).await;
+            more = removed == Ok(true) || indexed == Ok(true);
+            failure = removed.and(indexed).err();
         }
-        if let (Err(error), false) = (&more, was_failing) {
-            tracing::warn!(%error, "old delegations cannot be removed");
+        if round.is_multiple_of(SCRUB_EVERY) {
+            failure = failure.or(writer.run_alone(erasing::scrub).await.err());
         }
-        was_failing = more.is_err();
+        if let (Some(error), false) = (&failure, was_failing) {
+            tracing::warn!(%error, "old delegations cannot be removed, or new ones indexed");
+        }
+        was_failing = failure.is_some();
     }
 }
 
@@ -199,10 +218,9 @@ impl Store for Sqlite {
         record.map(|record| record.decode_under(id, claim)).transpose()
     }
 
-    async fn list(&self, filter: &Filter) -> Result<Vec<Record>> {
+    async fn search(&self, filter: &Filter) -> Result<Matches> {
         let filter = filter.clone();
-        let rows = self.query(move |db| rows::list(db, &filter)).await?;
-        Ok(rows.into_iter().map(|(position, summary)| summary.into_listed(&position)).collect())
+        self.query(move |db| search::search(db, &filter)).await
     }
 
     async fn summary(&self, id: &str) -> Result<Option<Record>> {

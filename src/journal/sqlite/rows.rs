@@ -3,14 +3,13 @@
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
-use rusqlite::types::Value;
-use rusqlite::{Connection, ErrorCode, OptionalExtension, Result, Row, params, params_from_iter};
+use rusqlite::{Connection, ErrorCode, OptionalExtension, Result, Row, params};
 
 use super::blobs::{EVENTS, RECORD, ValueOrRoom, read_events};
-use super::{jobs, questions};
+use super::{indexing, jobs, questions};
 use crate::journal::batch::PAGE_BYTES;
-use crate::journal::durable::{Change, LABELS, Loaded, Orphan, StoredEvents, StoredRecord, UNCLAIMED, bare_record};
-use crate::journal::{Appended, Filter, Position, Record, Wanted};
+use crate::journal::durable::{Change, Loaded, Orphan, StoredEvents, StoredRecord, UNCLAIMED, bare_record};
+use crate::journal::{Appended, Position, Record, Wanted};
 use crate::proto::State;
 
 struct Head {
@@ -112,7 +111,8 @@ fn write(db: &Connection, epoch: &str, head: &Head, change: &Change) -> Result<(
     if change.record.as_ref().is_some_and(|record| record.has_asked) {
         questions::ask(db, head.key)?;
     }
-    if change.record.as_ref().is_some_and(|record| record.has_ended) {
+    if let Some(record) = change.record.as_ref().filter(|record| record.has_ended) {
+        indexing::note_end(db, head.key, &record.terms)?;
         questions::make_removable(db, head.key)?;
     }
     Ok(())
@@ -143,7 +143,7 @@ pub(super) fn stored(row: &Row<'_>) -> Result<StoredRecord> {
 }
 
 /// `None` in place of the error of a damaged page, which is about this row and not the whole file.
-fn unless_damaged<T>(result: Result<T>) -> Result<Option<T>> {
+pub(super) fn unless_damaged<T>(result: Result<T>) -> Result<Option<T>> {
     match result {
         Err(error) if error.sqlite_error_code() == Some(ErrorCode::DatabaseCorrupt) => Ok(None),
         result => result.map(Some),
@@ -255,33 +255,9 @@ pub(super) fn read(db: &Connection, id: &str, after: u64, room: usize) -> Result
     Ok(Loaded::Whole(Some(StoredEvents::Kept { last, has_ended, batches })))
 }
 
-pub(super) fn list(db: &Connection, filter: &Filter) -> Result<Vec<(Position, StoredRecord)>> {
-    let wanted: Vec<_> = LABELS.iter().zip(filter.labels()).filter_map(|(name, value)| Some((name, value?))).collect();
-    // With no statistics, the planner cannot tell that a task narrows a listing more than a caller does.
-    let index = wanted.first().map_or("created", |(name, _)| name);
-    let mut sql = format!(
-        "SELECT summary, remote_cancel, closing, created, id FROM delegations INDEXED BY by_{index}
-         LEFT JOIN marks ON delegation = key LEFT JOIN questions ON asker = key WHERE true"
-    );
-    let mut values = Vec::new();
-    for (name, value) in wanted {
-        sql += &format!(" AND {name} = ?");
-        if !value.is_empty() {
-            // A partial index is used only if the query repeats its condition.
-            sql += &format!(" AND {name} <> ''");
-        }
-        values.push(Value::Text(value.to_owned()));
-    }
-    if let Some(before) = &filter.before {
-        sql += " AND (created, id) < (?, ?)";
-        values.extend([Value::Integer(before.micros), Value::Text(before.id.clone())]);
-    }
-    db.prepare_cached(&(sql + " ORDER BY created DESC, id DESC"))?
-        .query_map(params_from_iter(values), |row| {
-            Ok((Position { micros: row.get(3)?, id: row.get(4)? }, stored(row)?))
-        })?
-        .take(filter.most())
-        .collect()
+/// The sequence of a delegation's last event, or 0.
+pub(super) fn last(db: &Connection, id: &str) -> Result<u64> {
+    Ok(head(db, id)?.map_or(0, |head| head.last))
 }
 
 /// Returns whether the delegation exists.

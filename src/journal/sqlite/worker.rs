@@ -45,6 +45,19 @@ impl Worker {
         survives: Survives,
         work: impl Fn(&Connection) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T> {
+        self.submit(Some(survives), work).await
+    }
+
+    /// The same, outside any transaction.
+    pub(super) async fn run_alone(&self, work: fn(&Connection) -> rusqlite::Result<()>) -> Result<()> {
+        self.submit(None, work).await
+    }
+
+    async fn submit<T: Send + 'static>(
+        &self,
+        survives: Option<Survives>,
+        work: impl Fn(&Connection) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Result<T> {
         let (reply, replied) = oneshot::channel();
         let done = async {
             self.queue.send(Box::new(Pending { work, survives, value: None, reply })).await.ok()?;
@@ -56,20 +69,21 @@ impl Worker {
 }
 
 trait Work: Send {
-    fn survives(&self) -> Survives;
+    /// `None` if it needs no transaction around it, and cannot have one.
+    fn survives(&self) -> Option<Survives>;
     fn run(&mut self, connection: &Connection) -> rusqlite::Result<()>;
     fn finish(self: Box<Self>, failure: Option<Error>);
 }
 
 struct Pending<W, T> {
     work: W,
-    survives: Survives,
+    survives: Option<Survives>,
     value: Option<T>,
     reply: oneshot::Sender<Result<T>>,
 }
 
 impl<W: Fn(&Connection) -> rusqlite::Result<T> + Send, T: Send> Work for Pending<W, T> {
-    fn survives(&self) -> Survives {
+    fn survives(&self) -> Option<Survives> {
         self.survives
     }
 
@@ -96,11 +110,16 @@ impl Thread {
     fn serve(mut self, mut queue: mpsc::Receiver<Box<dyn Work>>) {
         let mut group = Vec::new();
         while queue.blocking_recv_many(&mut group, QUEUE) > 0 {
+            let alone: Vec<_> = group.extract_if(.., |piece| piece.survives().is_none()).collect();
             // One piece's damaged page or great size must not fail the rest of its group.
             let together = group.len() > 1 && self.commit(&mut group).is_ok();
             for mut piece in group.drain(..) {
                 let result = if together { Ok(()) } else { self.commit_alone(&mut piece) };
                 piece.finish(result.err().map(|error| self.place.explain(&error)));
+            }
+            for mut piece in alone {
+                let failure = piece.run(&self.connection).err();
+                piece.finish(failure.map(|error| self.place.explain(&error)));
             }
         }
     }
@@ -117,7 +136,7 @@ impl Thread {
     }
 
     fn commit(&mut self, group: &mut [Box<dyn Work>]) -> rusqlite::Result<()> {
-        let survives = group.iter().map(|piece| piece.survives()).max().unwrap_or(self.setting);
+        let survives = group.iter().filter_map(|piece| piece.survives()).max().unwrap_or(self.setting);
         if survives != self.setting {
             let level = if survives == Survives::PowerLoss { "FULL" } else { "NORMAL" };
             self.connection.pragma_update(None, "synchronous", level)?;

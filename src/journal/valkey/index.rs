@@ -4,28 +4,38 @@ use aws_lc_rs::digest::{SHA256, digest};
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 
-use crate::journal::durable::{EncodedRecord, LABELS};
+use crate::journal::durable::EncodedRecord;
 use crate::journal::{Filter, Position};
 
 const ALL: &str = "all";
 
-/// Agents choose some values, so a digest keeps the name short and free of spaces.
-fn name(label: &str, value: &str) -> String {
-    format!("{label}:{}", BASE64_URL_SAFE_NO_PAD.encode(&digest(&SHA256, value.as_bytes()).as_ref()[..18]))
+/// Agents and callers choose some values, so a digest keeps the name short and free of spaces. adopt.lua, which has no
+/// such digest, names the indexes of traces and ids too.
+fn name((kind, value): &(&str, String)) -> String {
+    if *kind == "trace_id" && is_hex(value) {
+        return format!("{kind}:{value}");
+    }
+    format!("{kind}:{}", BASE64_URL_SAFE_NO_PAD.encode(&digest(&SHA256, value.as_bytes()).as_ref()[..18]))
+}
+
+fn is_hex(text: &str) -> bool {
+    text.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
+/// The index of the ids that begin as this does. Most ids begin with the time, so it holds about a minute's.
+fn of_id(id: &str) -> Option<String> {
+    id.get(..8).filter(|start| is_hex(start)).map(|start| format!("id:{start}"))
 }
 
 /// The indexes that hold a record, with spaces between.
-pub(super) fn of_record(EncodedRecord { labels, has_asked, .. }: &EncodedRecord) -> String {
-    // Only the empty caller can be asked for.
-    let set = LABELS.iter().zip(labels).filter(|(label, value)| !value.is_empty() || **label == "caller");
+pub(super) fn of_record(EncodedRecord { id, facets, has_asked, .. }: &EncodedRecord) -> String {
     let asked = has_asked.then(|| "questions".to_owned());
-    set.map(|(label, value)| name(label, value)).chain([ALL.to_owned()]).chain(asked).collect::<Vec<_>>().join(" ")
+    facets.iter().map(name).chain([ALL.to_owned()]).chain(of_id(id)).chain(asked).collect::<Vec<_>>().join(" ")
 }
 
 /// The indexes that a record must be in to match.
 pub(super) fn of_filter(filter: &Filter) -> Vec<String> {
-    let set = LABELS.iter().zip(filter.labels()).filter_map(|(label, value)| Some(name(label, value?)));
-    set.chain([ALL.to_owned()]).collect()
+    filter.facets().iter().map(name).chain([ALL.to_owned()]).chain(of_id(&filter.id_prefix)).collect()
 }
 
 /// Text that sorts as the position does.

@@ -4,9 +4,11 @@
 //! owner out is the holder's token, which every append must match.
 
 mod entries;
+mod erasing;
 mod index;
 mod replicas;
 mod scripts;
+mod search;
 mod server;
 mod staging;
 
@@ -30,7 +32,7 @@ use super::durable::{
 };
 use super::job::OVERDUE;
 use super::store::{gap, unknown};
-use super::{Appended, Batch, Claimed, Filter, Job, Page, Position, Record, Replicas, Store, Wanted};
+use super::{Appended, Batch, Claimed, Filter, Job, Matches, Page, Position, Record, Replicas, Store, Wanted};
 use crate::config::{JournalConfig, Secret};
 use crate::error::Result;
 use crate::memory::Budget;
@@ -48,6 +50,7 @@ struct Valkey {
     subscriber: Arc<Subscriber>,
     holds: Holds,
     budget: Budget,
+    retention_age: Duration,
     appends: AtomicU64,
     claims: AtomicU64,
     /// The generation at the latest claim.
@@ -74,6 +77,7 @@ pub(super) fn open(
         subscriber: subscriber.clone(),
         holds: Holds::new(),
         budget: budget.clone(),
+        retention_age: config.retention_age.0,
         appends: AtomicU64::new(1),
         claims: AtomicU64::new(0),
         claimed_in: AtomicU64::new(0),
@@ -123,8 +127,10 @@ impl ToRedisArgs for Write<'_> {
     fn write_redis_args<W: ?Sized + RedisWrite>(&self, out: &mut W) {
         (self.change.events.last(), &self.events[..]).write_redis_args(out);
         match &self.change.record {
-            Some(it) => (&self.record[..], &it.summary, index::of_record(it), it.has_ended).write_redis_args(out),
-            None => ("", "", "", "").write_redis_args(out),
+            Some(it) => {
+                (&self.record[..], &it.summary, index::of_record(it), it.has_ended, &it.terms).write_redis_args(out)
+            }
+            None => ("", "", "", "", "").write_redis_args(out),
         }
     }
 }
@@ -252,17 +258,8 @@ impl Store for Valkey {
         record.map(|record| record.decode_under(id, claim)).transpose()
     }
 
-    async fn list(&self, filter: &Filter) -> Result<Vec<Record>> {
-        let indexes = index::of_filter(filter);
-        let mut next = Some(filter.before.as_ref().map(index::place).unwrap_or_default());
-        let mut records = Vec::new();
-        while let Some(before) = next {
-            let found: Vec<(String, RecordReply)>;
-            (next, found) = self.server.run(&scripts::LIST, (before, filter.most() - records.len(), &indexes)).await?;
-            let summary = |(place, summary): (String, _)| Some(stored(summary).into_listed(&index::position(&place)?));
-            records.extend(found.into_iter().filter_map(summary));
-        }
-        Ok(records)
+    async fn search(&self, filter: &Filter) -> Result<Matches> {
+        self.scan(filter).await
     }
 
     async fn summary(&self, id: &str) -> Result<Option<Record>> {

@@ -21,12 +21,12 @@ scripts! {
     CLAIM_JOBS = "jobs", "claim_jobs";
     CREATE = "staging", "write", "create";
     ENTRIES = "entries";
+    ERASE = "erase";
     FINISH_JOB = "jobs", "finish_job";
     GET = "staging", "get";
     GREET = "greet";
     HELD = "held";
     HOLD = "staging", "protobuf", "wanted", "hold";
-    LIST = "list";
     NOTES = "notes";
     OPEN_QUESTIONS = "open_questions";
     OWNER = "owner";
@@ -34,6 +34,8 @@ scripts! {
     READ = "staging", "read";
     RELEASE = "release";
     RENEW = "renew";
+    REWRITE = "staging", "rewrite";
+    SEARCH = "staging", "search";
     SET_NOTE = "set_note";
     SET_REMOTE_CANCEL = "set_remote_cancel";
     STAGE = "staging", "stage";

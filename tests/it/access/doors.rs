@@ -1,8 +1,10 @@
 //! The same rules at every door.
 
+use baton::proto::erasure_service_client::ErasureServiceClient;
 use baton::proto::{
-    CancelDelegationRequest, DelegateRequest, GetAgentRequest, GetDelegationRequest, ListAgentsRequest,
-    ListDelegationsRequest, ListToolsRequest, Message, Parent, Part, Role, WatchDelegationRequest,
+    CancelDelegationRequest, DelegateRequest, EraseDelegationRequest, EraseUserRequest, GetAgentRequest,
+    GetDelegationRequest, ListAgentsRequest, ListDelegationsRequest, ListToolsRequest, Message, Parent, Part, Role,
+    WatchDelegationRequest,
 };
 use tonic::{Request, Status};
 
@@ -21,7 +23,7 @@ async fn guarding(agent: &ScriptedAgent) -> Gateway {
     Gateway::start(&config(agent, &callers)).await
 }
 
-async fn asking() -> ScriptedAgent {
+pub(super) async fn asking() -> ScriptedAgent {
     ScriptedAgent::streaming(Reply::sse([task("working"), status("input-required").says("Where?")])).await
 }
 
@@ -43,10 +45,10 @@ struct FirstField {
 }
 
 /// Calls with one key, and gives each reply as text. Of a stream, that is its start.
-struct Client<'a>(&'a Gateway, &'a str);
+pub(super) struct Client<'a>(pub(super) &'a Gateway, pub(super) &'a str);
 
 impl Client<'_> {
-    fn signed<T>(&self, message: T) -> Request<T> {
+    pub(super) fn signed<T>(&self, message: T) -> Request<T> {
         let mut request = Request::new(message);
         if !self.1.is_empty() {
             request.metadata_mut().insert("authorization", format!("Bearer {}", self.1).parse().unwrap());
@@ -67,11 +69,11 @@ impl Client<'_> {
         String::from_utf8_lossy(&start).into()
     }
 
-    async fn get(&self, path: &str) -> String {
+    pub(super) async fn get(&self, path: &str) -> String {
         self.http(self.0.get(path)).await
     }
 
-    async fn post(&self, path: &str, body: Value) -> String {
+    pub(super) async fn post(&self, path: &str, body: Value) -> String {
         self.http(self.0.post(path, body)).await
     }
 
@@ -124,7 +126,7 @@ impl Client<'_> {
     }
 
     /// A message to `agent` through every other door.
-    async fn sends(&self, task_id: &str, context_id: &str) -> Vec<String> {
+    pub(super) async fn sends(&self, task_id: &str, context_id: &str) -> Vec<String> {
         let request = DelegateRequest { task_id: task_id.into(), context_id: context_id.into(), ..ask("agent", "hi") };
         let mut replies = vec![
             shown(self.0.delegate(self.signed(request.clone())).await),
@@ -157,7 +159,7 @@ impl Client<'_> {
         replies.chain(self.sends("", "").await).chain(self.a2a_sends("").await).collect()
     }
 
-    async fn lists(&self) -> Vec<String> {
+    pub(super) async fn lists(&self) -> Vec<String> {
         vec![
             shown(self.0.delegations().list_delegations(self.signed(ListDelegationsRequest::default())).await),
             self.get("/v1/delegations").await,
@@ -167,8 +169,24 @@ impl Client<'_> {
         ]
     }
 
+    pub(super) async fn erases(&self, id: &str) -> Vec<String> {
+        let request = self.signed(EraseDelegationRequest { id: id.into() });
+        vec![
+            shown(ErasureServiceClient::new(self.0.channel()).erase_delegation(request).await),
+            self.http(self.0.http_client().delete(self.0.url(&format!("/v1/delegations/{id}")))).await,
+        ]
+    }
+
+    pub(super) async fn erases_user(&self, user: &str) -> Vec<String> {
+        let request = self.signed(EraseUserRequest { user: user.into() });
+        vec![
+            shown(ErasureServiceClient::new(self.0.channel()).erase_user(request).await),
+            self.post(&format!("/v1/users/{user}:erase"), json!({})).await,
+        ]
+    }
+
     /// Reads, watches, continues and cancels a delegation and the served task that it is a turn of.
-    async fn handles(&self, id: &str, task: &str) -> Vec<String> {
+    pub(super) async fn handles(&self, id: &str, task: &str) -> Vec<String> {
         let mut grpc = self.0.delegations();
         let mut replies = vec![
             shown(grpc.get_delegation(self.signed(GetDelegationRequest { id: id.into() })).await),
@@ -201,12 +219,16 @@ impl Client<'_> {
     }
 }
 
-fn shown(reply: Result<impl std::fmt::Debug, Status>) -> String {
+pub(super) fn shown(reply: Result<impl std::fmt::Debug, Status>) -> String {
     reply.map_or_else(|status| format!("{} {}", error_info(&status).reason, status.message()), |it| format!("{it:?}"))
 }
 
+pub(super) fn is_unknown(reply: &str) -> bool {
+    ["no delegation", "not among your delegations", "TASK_NOT_FOUND"].iter().any(|mark| reply.contains(mark))
+}
+
 #[track_caller]
-fn assert_each(replies: Vec<String>, holds: impl Fn(&str) -> bool) {
+pub(super) fn assert_each(replies: Vec<String>, holds: impl Fn(&str) -> bool) {
     let odd: Vec<_> = replies.iter().enumerate().filter(|(_, reply)| !holds(reply)).collect();
     assert!(odd.is_empty(), "{odd:#?}");
 }
@@ -217,8 +239,14 @@ async fn no_door_opens_without_a_valid_key() {
     let gateway = guarding(&agent).await;
     for key in ["", "wrong-0123456789abcdef"] {
         let client = Client(&gateway, key);
-        let replies =
-            [client.catalogs().await, client.uses().await, client.lists().await, client.handles("d", "t").await];
+        let replies = [
+            client.catalogs().await,
+            client.uses().await,
+            client.lists().await,
+            client.handles("d", "t").await,
+            client.erases("d").await,
+            client.erases_user("u").await,
+        ];
         assert_each(replies.concat(), |reply| reply.contains("UNAUTHENTICATED"));
     }
     assert_eq!(agent.messages(), 0);
@@ -254,8 +282,7 @@ async fn a_caller_sees_watches_continues_and_cancels_only_its_own_work() {
     assert_each(alice.lists().await, names_it);
     assert_each(bob.lists().await, |reply| !names_it(reply) && !reply.contains("UNAUTHENTICATED"));
 
-    let marks = ["no delegation", "not among your delegations", "TASK_NOT_FOUND"];
-    let is_unknown = |reply: &str| marks.iter().any(|mark| reply.contains(mark));
+    assert_each(bob.erases(id).await, is_unknown);
     assert_each(bob.handles(id, task).await, is_unknown);
     let context = first["contextId"].as_str().unwrap();
     assert_each(bob.sends("", context).await, |reply| reply.contains("belongs to another caller"));

@@ -3,6 +3,7 @@
 mod doors;
 mod jwt;
 mod keys;
+mod users;
 mod web;
 
 use reqwest::RequestBuilder;

@@ -7,6 +7,7 @@ pub(crate) mod jobs;
 pub(crate) mod questions;
 pub(crate) mod records;
 pub(crate) mod retention;
+pub(crate) mod search;
 
 /// Makes a module `suite` with a test of each rule. `open` is an `async fn(JournalConfig) -> (Arc<dyn Store>, T)` beside
 /// it that gives an empty store, and whatever must live as long.
@@ -42,6 +43,9 @@ macro_rules! store_suite {
                 records::listings_hold_summaries,
                 records::notes_are_set_replaced_and_removed,
                 records::a_remote_cancel_wins_over_the_record_and_changes_after_the_end,
+                search::any_mix_of_filters_finds_what_a_plain_reading_finds,
+                search::an_erasure_takes_only_what_has_ended_and_keeps_a_request_id_used,
+                search::a_redaction_empties_one_lane_of_running_work_and_keeps_every_number,
                 retention::age_removes_only_what_has_ended with short_lived,
                 retention::size_removes_the_oldest_that_ended with small,
                 retention::a_job_outlives_its_delegation with short_lived,

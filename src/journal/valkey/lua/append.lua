@@ -1,6 +1,6 @@
 -- Returns a verdict, and the last sequence before the append.
 local id, holder, serial, previous, first, outcome_time, last, _, record = unpack(args, 1, 9)
-local FIRST_JOB = 13
+local FIRST_JOB = 14
 local key = prefix .. 'record:' .. id
 local stored = call('HMGET', key, 'holder', 'serial', 'last', 'ended', 'epoch')
 if stored[1] ~= holder then
@@ -24,7 +24,7 @@ end
 args[8], args[9] = unstaged(args[8]), unstaged(record)
 -- It comes before any removal, so that a server that is full refuses the append.
 call('HSET', key, 'serial', serial)
-write(id, stored_last, unpack(args, 7, 12))
+write(id, stored_last, unpack(args, 7, 13))
 for at = FIRST_JOB, #args, 8 do
   put_job(unpack(args, at, at + 7))
 end

@@ -9,12 +9,12 @@
 --   index:LABEL      sorted set of places (16 hex digits of creation time, then the id), one for each label's value
 --   index:questions  the same, of those with an open question. They are not in `ended`.
 --   record:ID        hash: record, summary, place, indexes, last, ended, bytes, holder, serial, epoch, remote_cancel,
---                    closing. That of a tombstone has only record and tombstone, and expires.
+--                    closing, terms, revision. That of a tombstone has only record and tombstone, and expires.
 --   events:ID        stream: one entry for each append, whose id is the sequence of its last event
 --   notes:ID         hash
 --   watchers:ID      set: the channels to tell of the next append
--- and those of entries.lua, jobs.lua, staging.lua, sweep.lua and adopt.lua. A key or a field can be added with no new
--- format, if a replica that does not know it can leave it alone.
+-- and those of entries.lua, jobs.lua, staging.lua, rewrite.lua, sweep.lua and adopt.lua. A key or a field can be added
+-- with no new format, if a replica that does not know it can leave it alone.
 local prefix, replica, lease, epoch = ARGV[1], ARGV[2], tonumber(ARGV[3]), ARGV[4]
 local args = { unpack(ARGV, 5) }
 local call = redis.call

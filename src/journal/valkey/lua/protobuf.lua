@@ -40,7 +40,7 @@ end
 
 -- The tags of Record, and of Delegation.
 local DELEGATION, CALLER, FINGERPRINT = 1, 2, 3
-local AGENT, DEADLINE_TIME = 2, 10
+local AGENT, TRACE_ID, DEADLINE_TIME = 2, 6, 10
 
 local function summary_of(id)
   return call('HGET', prefix .. 'record:' .. id, 'summary')

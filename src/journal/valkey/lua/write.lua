@@ -13,7 +13,7 @@ local function wake(id)
 end
 
 -- Stores the events that are new and the record, if there is one.
-local function write(id, stored_last, last, events, record, summary, indexes, ended)
+local function write(id, stored_last, last, events, record, summary, indexes, ended, terms)
   local key = prefix .. 'record:' .. id
   if tonumber(last) > stored_last then
     call('XADD', prefix .. 'events:' .. id, last .. '-0', 'events', events)
@@ -34,6 +34,8 @@ local function write(id, stored_last, last, events, record, summary, indexes, en
       is_open = false
     end
     if ended == '1' then
+      call('HSET', key, 'terms', terms)
+      weigh(key, #terms)
       call('SREM', prefix .. 'held:' .. replica, id)
       if not is_open then
         call('ZADD', prefix .. 'ended', now(), id)

@@ -1,0 +1,57 @@
+//! The audit trail.
+
+use super::*;
+
+fn audited(gateway: &Gateway) -> Vec<Value> {
+    gateway.logs().into_iter().filter(|line| line["audit"] == true).collect()
+}
+
+#[tokio::test]
+async fn each_audited_act_has_one_line_with_who_and_where_and_no_content() {
+    let mut stage = Stage::new(Kept::Memory).await;
+    let (_held, id, _) = stage.hold(SHOP, json!({"text": "hold xyzzyplugh", "user": "ann"})).await;
+    stage.get(SHOP, &id).await;
+    stage.found(SHOP, "").await;
+    stage.get("wrong-xyzzyplugh-0123456789", &id).await;
+    stage.get(BANK, &id).await;
+    fetch(stage.sending(BANK, "delegate", json!({"agent": "other", "text": "xyzzyplugh"}))).await;
+    stage.get(ADMIN, &id).await;
+    stage.found(ADMIN, "query=xyzzyplugh").await;
+    stage.call(ADMIN, Method::POST, &format!("/v1/delegations/{id}:cancel")).await;
+    stage.events(&id).await;
+    stage.erase(SHOP, &id).await;
+    stage.call(ADMIN, Method::POST, "/v1/users/ann:erase").await;
+    stage.gateway.terminate().await;
+
+    let lines = audited(&stage.gateway);
+    let told = |line: &Value| format!("{} {}", line["caller"].as_str().unwrap(), line["action"].as_str().unwrap());
+    let expected = [" refuse_credential", "bank deny", "bank deny", "admin read", "admin list", "admin cancel"];
+    let expected = [&expected[..], &["admin read", "shop erase", "admin erase_user"]].concat();
+    assert_eq!(lines.iter().map(told).collect::<Vec<_>>(), expected);
+    assert_eq!(lines.iter().filter(|line| line.to_string().contains(&id)).count(), 6);
+    assert!(
+        lines.iter().all(|line| line["timestamp"].is_string() && line["peer"].as_str().unwrap().starts_with("127."))
+    );
+    assert!(!stage.gateway.process.stderr().contains("xyzzyplugh"));
+}
+
+#[tokio::test]
+async fn a_flood_of_refusals_is_summarised_and_no_log_level_silences_the_audit() {
+    let (port, config) =
+        (ClosedPort::new().address, format!("callers: {{ shop: {{ api_keys: [{SHOP}], agents: ['*'] }} }}"));
+    let folder = tempfile::TempDir::new().unwrap();
+    std::fs::write(folder.path().join("baton.yaml"), config).unwrap();
+    let args =
+        ["serve", "--config", "baton.yaml", "--state-dir", ".", "--grpc", "127.0.0.1:0", "--http", &port.to_string()];
+    let mut process = Process::spawn(baton().args(args).current_dir(&folder).env("BATON_LOG", "off,baton::audit=off"));
+    let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
+    let refused = async || client.get(format!("http://{port}/v1/agents")).bearer_auth("wrong").send().await.ok();
+    for _ in 0..300 {
+        assert_eq!(eventually("a refusal", &refused).await.status(), 401);
+    }
+    process.signal("TERM");
+    process.finish().await;
+    let lines: Vec<Value> = process.stderr().lines().map(|line| line.parse().unwrap()).collect();
+    assert_eq!(lines.iter().map(|line| line["count"].as_u64().unwrap_or(1)).sum::<u64>(), 300);
+    assert!(lines.iter().any(|line| line["action"] == "refusals" && line["peer"] == "127.0.0.1"));
+}
