@@ -53,7 +53,7 @@ PROGRAMS = {
     "promtool": Program(("promtool",), conda=None, debian="prometheus", unpack=True),
 }
 FOR_TESTS = ["py-0.2", "py-0.3", "py-1.0", "py-tools", "node", "node-browser", "chromium", "valkey"]
-FOR_TESTS += ["nginx", "prometheus", "promtool", "py-clouds", "py-openai-agents"]
+FOR_TESTS += ["nginx", "prometheus", "promtool", "py-clouds", "py-openai-agents", "py-openai", "node-chat"]
 # Most of these are not in Debian, so only `scripts/test --all` may need them.
 CLUSTER = ["compose", "etcd", "grpcurl", "helm", "kube-apiserver", "kube-controller-manager", "kubectl", "kustomize"]
 FRAMEWORKS = ["py-langgraph", "py-adk", "py-kagent", "py-agno", "py-ag2", "py-beeai"]

@@ -5,6 +5,7 @@ mod application;
 mod origin;
 mod quotas;
 mod request;
+mod tickets;
 mod unjoined;
 mod usage;
 
@@ -17,6 +18,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 use self::application::{Application, headers_for};
 pub(crate) use self::origin::{Options, Origin};
 pub(crate) use self::quotas::{Permit, Quotas};
+pub(crate) use self::tickets::{Grant, TICKET_PREFIX, Tickets};
 use self::unjoined::Unjoined;
 use crate::agents::Agent;
 use crate::cluster::{Place, Presence};

@@ -2,6 +2,8 @@
 
 mod a2a;
 mod access;
+mod ag_ui;
+pub(crate) mod chat;
 mod console;
 mod event_stream;
 mod grpc;
@@ -9,6 +11,7 @@ mod http;
 mod intake;
 mod listener;
 pub(crate) mod mcp;
+mod openai;
 mod probes;
 mod public_url;
 mod push;
@@ -114,6 +117,8 @@ fn http_routes(engine: &Engine, a2a: &Arc<a2a::Door>, grpc_address: SocketAddr) 
         .merge(probes::routes(engine))
         .merge(http::routes(engine, grpc_address))
         .merge(a2a::routes(a2a, grpc_address.port(), console::page))
+        .merge(openai::routes(engine))
+        .merge(ag_ui::routes(engine))
         .merge(push::routes(engine))
         .merge(mcp::routes(engine));
     http::refuse_the_rest(doors, grpc_address)

@@ -1,5 +1,6 @@
 //! Many turns: whose a task or a context is, what was said in it before, its open question, and the tasks that Baton serves.
 
+mod chats;
 mod contexts;
 mod history;
 mod ownership;
@@ -12,6 +13,7 @@ use std::sync::Arc;
 use aws_lc_rs::digest::{SHA256, digest};
 use uuid::Uuid;
 
+pub(crate) use self::chats::{Bookmark, ChatTurn, Chats, Retries, Said, Speaker, ThreadTurn, Transcript, verdict_in};
 use self::contexts::Contexts;
 pub(crate) use self::history::History;
 use self::questions::Questions;

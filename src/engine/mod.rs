@@ -13,14 +13,14 @@ use tokio::time::timeout;
 
 use self::erasure::Eraser;
 pub(crate) use self::lookup::Lookup;
-use crate::admission::{Admission, Quotas, Wait};
+use crate::admission::{Admission, Quotas, Tickets, Wait};
 pub(crate) use crate::admission::{Options, Origin};
 use crate::agents::{self, Connector, Registry};
 pub(crate) use crate::caller::Caller;
 use crate::cluster::{Cluster, Takeover};
 use crate::config::Config;
 use crate::conversation::questions::{Inbox, Waiting};
-use crate::conversation::{Conversations, StoredTasks, Tasks};
+use crate::conversation::{Chats, Conversations, StoredTasks, Tasks};
 pub(crate) use crate::delegation::{Events, PUSH_PATH};
 use crate::delegation::{Keeper, Launcher, Stop, check_push_token};
 use crate::error::Result;
@@ -53,6 +53,7 @@ struct Parts {
     admission: Arc<Admission>,
     lookup: Arc<Lookup>,
     eraser: Arc<Eraser>,
+    chats: Arc<Chats>,
     tasks: Arc<Tasks>,
     conversations: Arc<Conversations>,
     inbox: Inbox,
@@ -122,7 +123,9 @@ impl Engine {
             lookup: lookup.clone(),
             shutdown: shutdown.clone(),
         });
+        let chats = Arc::new(Chats::new(registry.clone(), cluster.clone(), shutdown.clone()));
         Ok(Engine(Arc::new(Parts {
+            chats,
             sources: Mutex::default(),
             eraser,
             memory,
@@ -171,6 +174,14 @@ impl Engine {
 
     pub(crate) fn tasks(&self) -> &Arc<Tasks> {
         &self.0.tasks
+    }
+
+    pub(crate) fn chats(&self) -> &Arc<Chats> {
+        &self.0.chats
+    }
+
+    pub(crate) fn tickets(&self) -> Tickets {
+        Tickets(self.0.cluster.clone())
     }
 
     pub(crate) fn memory(&self) -> &Budget {

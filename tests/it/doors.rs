@@ -63,6 +63,22 @@ async fn in_process(url: &str, text: &str) -> (Seen, Option<Value>) {
     (Seen::new(events, error), output.ok().map(|output| comparable(output.value)))
 }
 
+/// A chat shows the answer, its files and the question, or else fails for the same reason.
+fn assert_chat_shows(client: ChatClient, reply: &Value, transcript: &Transcript) {
+    let outcome = transcript.outcome();
+    assert_eq!(reply["error"].as_str(), outcome.error.as_ref().map(|error| &*error.reason), "{client:?}");
+    let Some(content) = reply["content"].as_str() else { return };
+    let files = outcome.artifacts.iter().flat_map(|artifact| &artifact.parts).filter(|part| part.as_text().is_none());
+    let rest = content.strip_prefix(&outcome.text).and_then(|rest| rest.strip_suffix(&outcome.question)).unwrap();
+    assert_eq!(rest.split("\n\n").filter(|block| !block.is_empty()).count(), files.count(), "{client:?}: {content}");
+    let activity = if client == ChatClient::AgUi { &reply["messages"] } else { &reply["reasoning"] }.to_string();
+    assert!(transcript.tool_calls("").iter().all(|call| activity.contains(&call.name)), "{client:?}: {activity}");
+    if client == ChatClient::AgUi {
+        assert_eq!(reply["subagents"].as_array().unwrap().len(), transcript.lanes().len(), "{reply}");
+        assert_eq!(reply["outcome"]["type"] == "interrupt", !outcome.question.is_empty(), "{reply}");
+    }
+}
+
 /// Runs each text through every door, and returns what gRPC gave.
 async fn through_every_door(url: &str, texts: &[&str]) -> Vec<Transcript> {
     let gateway = Gateway::before(url).await;
@@ -106,6 +122,11 @@ async fn through_every_door(url: &str, texts: &[&str]) -> Vec<Transcript> {
         assert_eq!(mcp["result"]["_meta"]["baton/reason"], json!(expected.error), "{text} over MCP");
         assert_eq!(mcp["result"]["isError"], response.is_none_or(|response| response.is_error), "{text} over MCP");
         transcripts.push(transcript);
+    }
+    for client in [ChatClient::Python(true), ChatClient::Node(false), ChatClient::AgUi] {
+        let replies = client.chat(&gateway.url(""), texts.iter().map(|text| json!([text])).collect()).await;
+        assert_eq!(replies.len(), texts.len());
+        replies.iter().zip(&transcripts).for_each(|(reply, transcript)| assert_chat_shows(client, reply, transcript));
     }
     transcripts
 }

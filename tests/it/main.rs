@@ -23,6 +23,7 @@ mod engine;
 mod examples;
 mod faults;
 mod frameworks;
+mod front_ends;
 mod harness;
 mod hops;
 mod hosted;

@@ -4,6 +4,7 @@ mod audience;
 mod jwt;
 mod peer;
 mod roster;
+mod ticket;
 mod web;
 
 use std::sync::Arc;
@@ -76,13 +77,13 @@ impl Policy {
     }
 
     /// Leaves the caller in the request's extensions.
-    async fn authenticate(&self, request: &mut Parts, peer: &Peer, entrance: Entrance) -> Result<()> {
+    async fn authenticate(&self, request: &mut Parts, peer: &Peer, entrance: Entrance, engine: &Engine) -> Result<()> {
         let is_local = |request: &Parts| peer.is_loopback && web::is_direct(request);
         let trusts_loopback = self.roster.as_ref().is_some_and(|roster| roster.loopback.is_some());
         if entrance.has_tls && !peer.is_encrypted && !(trusts_loopback && is_local(request)) {
             return Err(Error::new(Reason::InvalidRequest, "this listener speaks TLS; use https://"));
         }
-        let address = Some(peer.address);
+        let (address, ticket) = (Some(peer.address), ticket::take(request));
         let Some(roster) = self.roster.as_ref().filter(|_| !entrance.is_for_probes) else {
             request.extensions.insert(Arc::new(Caller { address, ..Caller::default() }));
             return Ok(());
@@ -91,7 +92,10 @@ impl Policy {
         let caller = match audience {
             Audience::Anyone => nobody(),
             Audience::Operators if is_local => nobody(),
-            _ => roster.identify(&mut request.headers, peer, is_local).await?,
+            _ => match ticket {
+                Some(ticket) => Box::pin(ticket::caller(&ticket, request, &engine.tickets(), roster)).await?,
+                None => roster.identify(&mut request.headers, peer, is_local).await?,
+            },
         };
         let is_restricted = caller.agents.is_some();
         request.extensions.insert(Arc::new(Caller { address, ..Arc::unwrap_or_clone(caller) }));
@@ -138,7 +142,7 @@ impl Guard {
         };
         let mut response = if let Some(preflight) = origin.as_ref().and_then(|_| web::preflight(&head)) {
             preflight
-        } else if let Err(error) = policy.authenticate(&mut head, peer, entrance).await {
+        } else if let Err(error) = policy.authenticate(&mut head, peer, entrance, &self.engine).await {
             let mut refusal = self.refuse(error, &head, peer);
             super::mcp::point_to_sign_in(&self.engine.config(), &head, &mut refusal);
             refusal

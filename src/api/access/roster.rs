@@ -25,6 +25,7 @@ pub(super) struct Roster {
     keys: HashMap<Vec<u8>, Arc<Caller>>,
     key_files: Vec<(Arc<Rotating<Digests>>, Arc<Caller>)>,
     tokens: Tokens,
+    by_name: HashMap<String, Arc<Caller>>,
     certificates: HashMap<String, Arc<Caller>>,
     pub(super) loopback: Option<Arc<Caller>>,
     /// Headers that some agent is passed, and that may therefore hold credentials which are not meant for the gateway.
@@ -39,6 +40,7 @@ impl Roster {
         for (name, known) in &config.callers {
             let agents = (!known.uses_every_agent()).then(|| Arc::new(known.agents.iter().cloned().collect()));
             let caller = Arc::new(Caller { name: name.clone(), agents, is_admin: known.admin, ..Caller::default() });
+            roster.by_name.insert(name.clone(), caller.clone());
             roster.keys.extend(known.api_keys.iter().map(|key| (digest_of(key.expose()), caller.clone())));
             if let Some(path) = &known.api_keys_file {
                 let keys = Rotating::files(format!("callers.{name}.api_keys_file"), vec![path.clone()], parse_keys)?;
@@ -80,6 +82,10 @@ impl Roster {
         let certified = || names.iter().find_map(|name| self.certificates.get(name)).cloned();
         let found = found.or_else(certified).or_else(|| self.loopback.clone().filter(|_| is_local));
         found.ok_or_else(|| refusal.unwrap_or_else(|| unauthenticated(advice(peer, is_local))))
+    }
+
+    pub(super) fn named(&self, name: &str) -> Option<&Arc<Caller>> {
+        self.by_name.get(name)
     }
 
     fn by_key(&self, key: &str) -> Result<Option<Arc<Caller>>> {

@@ -9,6 +9,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::request::Call;
+pub(super) use super::tickets::{ticket_to_chat, ticket_to_watch};
 use super::{Refusal, Reply, events, json, message, openapi};
 use crate::error::{Error, Reason};
 use crate::proto::{

@@ -7,6 +7,7 @@ mod openapi;
 mod request;
 mod routes;
 mod schemas;
+mod tickets;
 
 use std::net::SocketAddr;
 
@@ -19,11 +20,11 @@ use http::header::{ALLOW, CACHE_CONTROL, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
 use http::{HeaderValue, Method, StatusCode};
 use serde::Serialize;
 
-use self::error::Refusal;
+pub(super) use self::error::Refusal;
 pub(crate) use self::error::error_response;
 pub(super) use self::error::{advise_retry, translate};
 use self::request::Call;
-pub(super) use self::request::read_json;
+pub(super) use self::request::{locate, read_json};
 use self::routes::ROUTES;
 use super::reply::json_body;
 use crate::engine::Engine;
@@ -81,12 +82,12 @@ fn wrong_method(request: &Request) -> Response {
 }
 
 /// A reply that is always small.
-fn json(value: &impl Serialize) -> Reply {
+pub(super) fn json(value: &impl Serialize) -> Reply {
     Ok(with_headers(line_of(value)?.into()))
 }
 
 /// A reply that may hold a payload.
-fn message(engine: &Engine, mut message: impl Serialize + Payload) -> Reply {
+pub(super) fn message(engine: &Engine, mut message: impl Serialize + Payload) -> Reply {
     let large = LargeFields::of(&mut message);
     Ok(with_headers(json_body(line_of(&message)?.into(), &large, engine.memory())))
 }

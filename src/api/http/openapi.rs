@@ -70,6 +70,7 @@ fn add_what_only_http_has(route: &Route, operation: &mut Value) {
             let mut id = text("Takes the place of `afterSequence`.");
             id["pattern"] = "^[0-9]*$".into();
             add(parameter("header", "Last-Event-ID", id));
+            add(parameter("query", "ticket", text("From `:ticket`, in place of credentials.")));
             operation["responses"]["204"] = json!({"description": "It has ended, and you have seen every event."});
         }
         "ListTools" => {
@@ -97,6 +98,7 @@ fn add_what_only_http_has(route: &Route, operation: &mut Value) {
             operation["description"] = "Describes the gateway.".into();
             operation["responses"]["200"] = response("Done.", json!({"type": "object", "properties": properties}));
         }
+        "TicketToChat" | "TicketToWatch" => super::tickets::describe(route.operation == "TicketToChat", operation),
         "GetOpenApi" => {
             operation["description"] = "Returns this document.".into();
             operation["responses"]["200"] = response("Done.", json!({"type": "object"}));

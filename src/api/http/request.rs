@@ -92,7 +92,7 @@ impl Call {
 }
 
 /// The error, after the field that it is in. Tracking fields costs time, so only a refused body is read with it.
-fn locate<T: DeserializeOwned>(json: &[u8], error: &serde_json::Error) -> String {
+pub(in crate::api) fn locate<T: DeserializeOwned>(json: &[u8], error: &serde_json::Error) -> String {
     match serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_slice(json)) {
         Err(located) if error.is_data() => located.to_string(),
         _ => error.to_string(),

@@ -31,6 +31,7 @@ pub(super) static ROUTES: &[Route] = routes! {
     POST "/v1/agents/{agent}:delegate"  Delegate          delegate;
     POST "/v1/agents/{agent}:stream"    StreamDelegate    stream;
     POST "/v1/agents/{agent}:start"     StartDelegation   start;
+    POST "/v1/agents/{agent}:ticket"    TicketToChat      ticket_to_chat;
     GET  "/v1/agents"                   ListAgents        list_agents;
     GET  "/v1/agents/{name}"            GetAgent          get_agent;
     GET  "/v1/delegations"              ListDelegations   list_delegations;
@@ -42,6 +43,7 @@ pub(super) static ROUTES: &[Route] = routes! {
     POST "/v1/questions/{id}:withdraw"  WithdrawQuestion  withdraw_question;
     DELETE "/v1/delegations/{id}"       EraseDelegation   erase_delegation;
     POST "/v1/users/{user}:erase"       EraseUser         erase_user;
+    POST "/v1/delegations/{id}:ticket"  TicketToWatch     ticket_to_watch;
     GET  "/v1/tools"                    ListTools         list_tools;
     POST "/v1/tools/{name}:call"        CallTool          call_tool;
     POST "/v1/tools/{name}:stream"      StreamCallTool    stream_tool;

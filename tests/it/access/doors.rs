@@ -141,12 +141,29 @@ impl Client<'_> {
         [replies, self.tool("start_delegation", arguments).await].concat()
     }
 
+    /// A message to `agent` on an AG-UI thread.
+    async fn runs_on(&self, thread: &str) -> String {
+        self.post(
+            "/ag-ui/agent",
+            json!({"threadId": thread, "runId": "r", "messages": [{"role": "user", "content": "hi"}]}),
+        )
+        .await
+    }
+
+    /// A chat completion whose messages are the user's and the assistant's in turn.
+    async fn completes(&self, texts: &[&str]) -> String {
+        let messages = texts.iter().zip(["user", "assistant"].iter().cycle());
+        let messages: Vec<_> = messages.map(|(text, role)| json!({"role": role, "content": text})).collect();
+        self.post("/v1/chat/completions", json!({"model": "agent", "messages": messages})).await
+    }
+
     async fn catalogs(&self) -> Vec<String> {
         vec![
             shown(self.0.agents().list_agents(self.signed(ListAgentsRequest::default())).await),
             shown(self.0.tools().list_tools(self.signed(ListToolsRequest::default())).await),
             self.get("/v1/agents").await,
             self.get("/v1/tools").await,
+            self.get("/v1/models").await,
             self.rpc("/mcp", "tools/list", json!({})).await,
         ]
     }
@@ -156,7 +173,13 @@ impl Client<'_> {
         let described = shown(self.0.agents().get_agent(self.signed(GetAgentRequest { name: "agent".into() })).await);
         let called = self.tool("agent", json!({"request": "hi"})).await;
         let replies = [described, self.get("/v1/agents/agent").await].into_iter().chain(called);
-        replies.chain(self.sends("", "").await).chain(self.a2a_sends("").await).collect()
+        let chats = [
+            self.get("/v1/models/agent").await,
+            self.completes(&["hi"]).await,
+            self.runs_on("new").await,
+            self.post("/v1/agents/agent:ticket", json!({})).await,
+        ];
+        replies.chain(self.sends("", "").await).chain(chats).chain(self.a2a_sends("").await).collect()
     }
 
     pub(super) async fn lists(&self) -> Vec<String> {
@@ -195,6 +218,7 @@ impl Client<'_> {
             ),
             self.get(&format!("/v1/delegations/{id}")).await,
             self.get(&format!("/v1/delegations/{id}/events")).await,
+            self.post(&format!("/v1/delegations/{id}:ticket"), json!({})).await,
             self.get(&format!("/a2a/agent/tasks/{task}")).await,
             self.get(&format!("/a2a/agent/tasks/{task}:subscribe")).await,
             self.a2a_grpc("GetTask", task).await,
@@ -286,6 +310,7 @@ async fn a_caller_sees_watches_continues_and_cancels_only_its_own_work() {
     assert_each(bob.handles(id, task).await, is_unknown);
     let context = first["contextId"].as_str().unwrap();
     assert_each(bob.sends("", context).await, |reply| reply.contains("belongs to another caller"));
+    assert!(bob.runs_on(context).await.contains("belongs to another caller"));
     assert_eq!((agent.messages(), agent.count(Call::Cancel)), (1, 0));
     assert_each(alice.handles(id, task).await, |reply| !is_unknown(reply));
 }
@@ -314,4 +339,15 @@ async fn a_parent_token_joins_a_tree_and_lends_no_rights() {
     assert_eq!(seen.answer_in(&seen.lanes()[0].id), "from the child");
     assert!(carol.get(&format!("/v1/delegations/{}", child.parent_id)).await.contains("UNKNOWN_DELEGATION"));
     assert!(alice.get(&format!("/v1/delegations/{}", child.id)).await.contains("UNKNOWN_DELEGATION"));
+}
+
+#[tokio::test]
+async fn a_chat_is_recognised_only_for_its_own_caller() {
+    let agent = asking().await;
+    let gateway = guarding(&agent).await;
+    Client(&gateway, ALICE).completes(&["hi"]).await;
+    for (key, task) in [(BOB, Value::Null), (ALICE, json!(TASK_ID))] {
+        Client(&gateway, key).completes(&["hi", "Where?", "north"]).await;
+        assert_eq!(agent.received(Call::Stream).pop().unwrap().message()["taskId"], task);
+    }
 }

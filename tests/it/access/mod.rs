@@ -3,6 +3,7 @@
 mod doors;
 mod jwt;
 mod keys;
+mod tickets;
 mod users;
 mod web;
 

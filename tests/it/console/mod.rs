@@ -9,19 +9,19 @@ use std::path::{Path, PathBuf};
 use crate::support::*;
 
 /// A scenario that is being played.
-struct Browser(Process);
+pub(crate) struct Browser(Process);
 
 impl Browser {
     /// `scenario` is a file in `tests/browser` and a name in it: `live/eventSource`.
     fn play(scenario: &str, url: &str) -> Browser {
-        Browser::play_with(scenario, url, None)
+        Browser::play_with(scenario, url, &[])
     }
 
-    /// With `grpcurl`, the scenario also runs the commands that it copies for that program.
-    fn play_with(scenario: &str, url: &str, grpcurl: Option<PathBuf>) -> Browser {
+    /// The same, with `settings` in its environment. With `GRPCURL` it also runs the commands that it copies for that program.
+    pub(crate) fn play_with(scenario: &str, url: &str, settings: &[(&str, String)]) -> Browser {
         let mut play = node("tests/browser/play.cjs");
         play.args([scenario, url]).env("NODE_PATH", installed("node-browser").join("node_modules"));
-        Browser(Process::spawn(play.env("CHROMIUM", installed("chromium")).env("GRPCURL", grpcurl.unwrap_or_default())))
+        Browser(Process::spawn(play.env("CHROMIUM", installed("chromium")).envs(settings.iter().cloned())))
     }
 
     /// Waits until the scenario asks for this.
@@ -29,7 +29,7 @@ impl Browser {
         self.0.line(cue, |line| (line.strip_prefix("cue: ") == Some(cue)).then_some(())).await;
     }
 
-    async fn passes(mut self) {
+    pub(crate) async fn passes(mut self) {
         print!("{}", self.0.finish().await.success());
     }
 }

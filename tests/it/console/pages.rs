@@ -23,7 +23,8 @@ async fn play_with(scenario: &str, more_config: &str, grpcurl: Option<PathBuf>) 
     let (agent, gone) = (Peer::shared(Sdk::Python1).await.url(), ClosedPort::new());
     let agents = format!("agents: {{ agent: {{ url: '{agent}' }}, gone: {{ url: '{}' }} }}", gone.url());
     let gateway = Gateway::start(&format!("{agents}\n{more_config}")).await;
-    Browser::play_with(scenario, &gateway.url("/"), grpcurl).passes().await;
+    let settings = grpcurl.map(|program| ("GRPCURL", program.display().to_string()));
+    Browser::play_with(scenario, &gateway.url("/"), settings.as_slice()).passes().await;
 }
 
 #[tokio::test]

@@ -37,6 +37,8 @@ pub(crate) enum Python {
     Tools,
     /// botocore and cryptography.
     Clouds,
+    /// OpenAI's client.
+    OpenAi,
     /// The OpenAI Agents SDK.
     OpenAiAgents,
 }
@@ -51,6 +53,7 @@ pub(crate) fn python(environment: Python, script: impl AsRef<Path>) -> Command {
         Python::Sdk1 => "py-1.0",
         Python::Tools => "py-tools",
         Python::Clouds => "py-clouds",
+        Python::OpenAi => "py-openai",
         Python::OpenAiAgents => "py-openai-agents",
     };
     let mut python = command(installed(name).join("bin/python"));

@@ -5,6 +5,7 @@
 #![allow(dead_code, unused_imports)]
 
 mod authority;
+mod chat;
 mod collector;
 mod dice;
 mod doors;
@@ -23,6 +24,7 @@ mod wait;
 pub(crate) mod wire;
 
 pub(crate) use self::authority::Authority;
+pub(crate) use self::chat::ChatClient;
 pub(crate) use self::collector::{Collector, Export, Span};
 pub(crate) use self::dice::Dice;
 pub(crate) use self::doors::{EventStream, Sent, fetch, json_lines, mcp_client, tool_call};
