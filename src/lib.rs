@@ -72,6 +72,7 @@ mod error;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
 mod journal;
+mod ledger;
 mod locks;
 mod memory;
 mod net;
@@ -80,9 +81,11 @@ mod paging;
 mod payload;
 pub mod proto;
 mod runtime;
+mod seal;
 mod shutdown;
 #[cfg(test)]
 mod simulation;
+mod spend;
 mod sse;
 mod telemetry;
 mod timeline;

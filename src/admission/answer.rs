@@ -33,7 +33,7 @@ impl Application {
         parent: Option<Parent>,
         cluster: &Cluster,
     ) -> Result<Option<Parent>> {
-        let (turn, Application { origin, request, .. }) = (&asked.turn, &mut *self);
+        let (turn, Application { origin, request, agent, .. }) = (&asked.turn, &mut *self);
         let (it, by) = (&turn.delegation, origin.caller.clone());
         let is_from_inbox = !origin.options.question_id.is_empty();
         if !by.owns(turn) {
@@ -45,10 +45,12 @@ impl Application {
             // Its credentials are not those of the work.
             origin.headers.clear();
         }
+        if is_from_inbox && origin.options.served_task_id.is_empty() && !turn.kept_headers.is_empty() {
+            agent.config.forward_headers.iter().for_each(|name| _ = origin.headers.remove(name.as_str()));
+        }
         let earlier = it.request.clone().unwrap_or_default();
         if is_from_inbox {
             (request.accepted_output_modes, request.extensions) = (earlier.accepted_output_modes, earlier.extensions);
-            request.budget = earlier.budget;
         }
         if origin.options.served_task_id.is_empty() && !turn.served_task_id.is_empty() {
             // All the turns of a served task are detached.
@@ -90,6 +92,7 @@ impl Answer {
         record.delegation.question_id = turn.id().to_owned();
         record.answerer = Some(Answerer { caller: self.by.name.clone(), user: self.user.clone() });
         record.is_awaited |= turn.is_awaited;
+        (record.webhook, record.kept_headers) = (turn.webhook.clone(), turn.kept_headers.clone());
         record.is_for_attached = turn.is_awaited && (!turn.delegation.detached || turn.is_for_attached);
         if record.ancestors.is_empty() {
             record.ancestors.clone_from(&turn.ancestors);

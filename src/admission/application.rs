@@ -13,7 +13,9 @@ use crate::agents::Agent;
 use crate::delegation::Parent;
 use crate::delegation::attribution::Attribution;
 use crate::delegation::token::{BAGGAGE, Token};
+use crate::error::Result;
 use crate::journal::Record;
+use crate::outbox::Vault;
 use crate::proto::{DelegateRequest, Delegation, State};
 use crate::runtime;
 
@@ -30,11 +32,27 @@ pub(super) struct Application {
     pub(super) fingerprint: Vec<u8>,
     pub(super) conversation: String,
     pub(super) depth: u32,
+    pub(super) funding: super::funding::Funding,
     pub(super) attribution: Attribution,
     pub(super) answer: Option<Box<Answer>>,
 }
 
 impl Application {
+    /// Puts into its record, sealed, what the store must not be able to read.
+    pub(super) fn seal_into(&mut self, record: &mut Record, vault: &Vault) -> Result<()> {
+        if let Some(webhook) = self.request.webhook.take() {
+            record.webhook = vault.seal_webhook(&record.caller, &webhook)?;
+        }
+        if self.agent.config.keep_forwarded_headers {
+            // An answer that brings none has those of the turn that asked.
+            let own = vault.seal_headers(&self.agent, &self.origin.headers)?;
+            if !own.is_empty() {
+                record.kept_headers = own;
+            }
+        }
+        Ok(())
+    }
+
     /// Its record, as far as the request decides it.
     pub(super) fn record(&self, id: &str, parent: Option<&Parent>) -> Record {
         let (Application { origin, request, agent, .. }, now) = (self, runtime::now());

@@ -2,6 +2,7 @@
 
 mod answer;
 mod application;
+mod funding;
 mod origin;
 mod quotas;
 mod request;
@@ -16,6 +17,7 @@ use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use self::application::{Application, headers_for};
+use self::funding::Funding;
 pub(crate) use self::origin::{Options, Origin};
 pub(crate) use self::quotas::{Permit, Quotas};
 pub(crate) use self::tickets::{Grant, TICKET_PREFIX, Tickets};
@@ -158,6 +160,7 @@ impl Admission {
             conversation,
             attribution,
             answer: None,
+            funding: Funding::default(),
             depth: 0,
         };
         let admitted = if may_write {
@@ -174,7 +177,7 @@ impl Admission {
 
     async fn check(&self, mut application: Application, token: Option<Token>) -> Result<Admitted> {
         let Launcher { cluster, conversations, registry, shutdown, .. } = &*self.launcher;
-        let Application { origin, request, agent, .. } = &application;
+        let Application { origin, request, agent, funding, .. } = &mut application;
         let named =
             (!request.request_id.is_empty()).then(|| request::delegation_id(&origin.caller, &request.request_id));
         let mut _lock = None;
@@ -206,16 +209,22 @@ impl Admission {
             },
             None => None,
         };
+        if let Some(handoff) = parent.as_ref().filter(|_| !origin.options.join_parent) {
+            funding.serve(handoff);
+        }
         let asked = conversations.questions.answered_by(&origin.caller, agent, request, &origin.options.question_id);
         let parent = match Box::pin(asked).await? {
             Some(asked) => Box::pin(application.go_on_from(asked, parent, cluster)).await?,
             None => parent,
         };
-        let Application { origin, request, agent, depth, conversation, attribution, answer, .. } = &mut application;
+        let Application { origin, request, agent, depth, conversation, attribution, answer, funding, .. } =
+            &mut application;
         if let Some(parent) = &parent {
             *depth = parent.depth_of_child(&registry.config().limits).map_err(|error| error.of_agent(&agent.name))?;
         }
         attribution.inherit(parent.as_ref(), &origin.headers);
+        let asked = answer.as_ref().map(|answer| &answer.asked.turn);
+        funding.set_limit(request, parent.as_ref(), asked)?;
         let parent = parent.filter(|_| origin.options.join_parent);
         if shutdown.is_closed() || (shutdown.is_draining() && parent.is_none()) {
             return Err(shutting_down());
@@ -325,14 +334,17 @@ impl Admission {
     async fn begin(
         &self,
         id: String,
-        application: Application,
+        mut application: Application,
         parent: Option<&Parent>,
         keeping: Keeping,
     ) -> Result<Admitted> {
         let (mut record, waits) = (application.record(&id, parent), application.waits_for_answers());
+        application.funding.write_into(&mut record);
+        application.seal_into(&mut record, self.launcher.outbox.vault())?;
         record.share();
         let Application { origin, request, agent, trace, deadline, wait, fingerprint, .. } = application;
         let is_own_child = parent.is_some_and(|parent| parent.lineage.caller == origin.caller.name);
+        let reservation = self.launcher.ledger.reserve(&record.caller)?;
         let permit = self.quotas.permit(&agent, &origin.caller.name, is_own_child)?;
         let (place, detached) = (Place::Store(keeping.store().clone()), request.detach);
         // An attached caller's message is never sent by another process: its headers and its caller are here.
@@ -361,6 +373,7 @@ impl Admission {
             }
             return Box::pin(self.join(&fingerprint, deadline, wait, taken?, place)).await;
         }
+        reservation.begin(turn.record());
         let mut admitted = Admitted {
             presence: if detached { Presence::default() } else { Presence::Here(turn.handle().attach()) },
             outcome: (wait == Wait::Outcome).then(|| turn.handle().outcome()),

@@ -42,6 +42,9 @@ pub(super) fn check(request: &DelegateRequest, limits: &Limits) -> Result<()> {
     if request.decision.is_none() && request.text.is_empty() && request.parts.is_empty() {
         return Err(invalid("there is nothing to send; set `text` or `parts`"));
     }
+    if request.webhook.is_some() && !request.detach {
+        return Err(invalid("`webhook` is only for detached work; start the delegation, or set `detach`"));
+    }
     if request.decision.is_some() && request.task_id.is_empty() {
         return Err(invalid("`decision` needs the `task_id` of the task that waits for it"));
     }
@@ -131,7 +134,7 @@ pub(super) fn take_token(request: &mut DelegateRequest, headers: &http::HeaderMa
 
 /// The request as a `Delegation` shows it.
 pub(super) fn without_files(request: &DelegateRequest) -> DelegateRequest {
-    let mut shown = request.clone();
+    let mut shown = DelegateRequest { webhook: None, ..request.clone() };
     for part in &mut shown.parts {
         if let Some(Content::Raw(bytes)) = &mut part.content {
             *bytes = Default::default();

@@ -52,6 +52,7 @@ impl Server {
     pub(crate) async fn bind(engine: Engine) -> Result<Server> {
         let listen = &engine.config().listen;
         let (guard, tls) = (Guard::new(&engine)?, listen.tls.as_ref().map(Tls::load).transpose()?);
+        engine.ledger().open().await;
         let (for_grpc, for_http) = (Listener::bind("grpc", listen.grpc)?, Listener::bind("http", listen.http)?);
         let for_probes = listen.probes.map(|address| Listener::bind("probes", address)).transpose()?;
         let (grpc, http) = (for_grpc.address(), for_http.address());

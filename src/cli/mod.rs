@@ -25,6 +25,7 @@ mod serve;
 mod settings;
 mod signals;
 mod tools;
+mod usage;
 mod view;
 mod watch;
 mod withdraw;
@@ -75,6 +76,8 @@ enum Command {
     List(list::Args),
     /// Remove a delegation, or all of a user's work, for good
     Erase(erase::Args),
+    /// Show what has been spent, and how much of each budget
+    Usage(usage::Args),
     /// List a gateway's tools, or print their definitions for a model's API
     Tools(tools::Args),
     /// Offer agents as tools to an MCP client, on standard input and output
@@ -102,6 +105,7 @@ impl Command {
             Command::Get(args) => get::run(args).await,
             Command::List(args) => list::run(args).await,
             Command::Erase(args) => erase::run(args).await,
+            Command::Usage(args) => usage::run(args).await,
             Command::Tools(args) => tools::run(args).await,
             Command::Mcp(args) => mcp::run(args).await,
             Command::Check(args) => check::run(args).await,

@@ -71,13 +71,20 @@ pub(super) fn write_json(out: &mut impl Write, value: &impl Serialize, terminal:
 
 /// Writes aligned columns. On a terminal, the last one is cut to fit.
 pub(super) fn say_table<const N: usize>(header: [&str; N], rows: Vec<[String; N]>) -> Result<(), Failure> {
-    let rows: Vec<_> = [header.map(|title| style(title).dim().to_string())].into_iter().chain(rows).collect();
-    let widths: [usize; N] =
-        std::array::from_fn(|column| rows.iter().map(|row| measure_text_width(&row[column])).max().unwrap_or(0));
+    say_columns(header.map(String::from).into(), rows.into_iter().map(Vec::from).collect())
+}
+
+/// The same, for columns that the command line chooses.
+pub(super) fn say_columns(header: Vec<String>, rows: Vec<Vec<String>>) -> Result<(), Failure> {
+    let header: Vec<_> = header.iter().map(|title| style(title).dim().to_string()).collect();
+    let (columns, rows) = (0..header.len(), [header].into_iter().chain(rows).collect::<Vec<_>>());
+    let width =
+        |column| rows.iter().filter_map(|row| row.get(column)).map(|cell: &String| measure_text_width(cell)).max();
+    let widths: Vec<_> = columns.map(|column: usize| width(column).unwrap_or(0)).collect();
     let before_last: usize = widths.iter().rev().skip(1).map(|width| width + 2).sum();
     let limit = Term::stdout().size_checked().map_or(usize::MAX, |(_, columns)| (before_last + 16).max(columns.into()));
     rows.iter().try_for_each(|row| {
-        let cells = row.iter().zip(widths).map(|(cell, width)| pad_str(cell, width, Alignment::Left, None));
+        let cells = row.iter().zip(&widths).map(|(cell, &width)| pad_str(cell, width, Alignment::Left, None));
         say(truncate_str(cells.collect::<Vec<_>>().join("  ").trim_end(), limit, "…"))
     })
 }

@@ -33,12 +33,17 @@ pub(crate) struct AgentConfig {
     pub(crate) quota: super::Quota,
     #[serde(default)]
     pub(crate) breaker: super::BreakerConfig,
+    /// What its tokens and calls cost.
+    pub(crate) price: Option<super::Price>,
     /// Sent with every request to the agent.
     #[serde(default)]
     pub(crate) headers: BTreeMap<String, Secret>,
     /// Headers of the caller's request that are passed on to the agent.
     #[serde(default)]
     pub(crate) forward_headers: Vec<String>,
+    /// Store those headers, sealed, for whatever is done for the call after its gateway has gone.
+    #[serde(default)]
+    pub(crate) keep_forwarded_headers: bool,
     /// Where the card is. `url` is then the endpoint itself.
     pub(crate) card_url: Option<Url>,
     /// Files of public keys. If there are any, the card must be signed by one of them.
@@ -111,8 +116,10 @@ impl AgentConfig {
             approvers: Vec::new(),
             quota: Default::default(),
             breaker: Default::default(),
+            price: None,
             headers: BTreeMap::new(),
             forward_headers: Vec::new(),
+            keep_forwarded_headers: false,
             card_url: None,
             card_keys: Vec::new(),
             allowed_origins: Vec::new(),

@@ -36,6 +36,11 @@ pub(crate) struct CallerConfig {
     pub(crate) admin: bool,
     #[serde(default)]
     pub(crate) quota: super::Quota,
+    pub(crate) budget: Option<super::BudgetConfig>,
+    /// Where its webhooks may go, beside `listen.webhook_hosts`.
+    #[serde(default)]
+    pub(crate) webhook_hosts: Vec<super::HostPattern>,
+    pub(crate) webhook_secret: Option<Secret>,
 }
 
 impl CallerConfig {
@@ -149,6 +154,7 @@ impl Config {
 
 fn check_caller(name: &str, caller: &CallerConfig, key: &Key) -> Checked {
     key.clone().name(name)?;
+    caller.budget.map_or(Ok(()), |budget| budget.check(&key.at("budget")))?;
     for (index, agent) in caller.agents.iter().enumerate().filter(|(_, agent)| *agent != EVERY_AGENT) {
         key.at("agents").at(index).name(agent)?;
     }

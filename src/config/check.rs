@@ -106,6 +106,7 @@ impl Config {
         self.check_callers(&top)?;
         self.listen.check(&top.at("listen"))?;
         self.check_exposed(&top)?;
+        self.check_sealed(&top)?;
         check_limits(&self.limits, &top.at("limits"))?;
         if let Some(url) = &self.journal.valkey_url {
             let schemes = ["redis", "rediss", "valkey", "valkeys", "unix", "redis+unix", "valkey+unix"];

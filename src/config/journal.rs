@@ -20,6 +20,8 @@ pub(crate) struct JournalConfig {
     pub(crate) valkey_prefix: String,
     /// How long a replica may be silent before another takes its work over.
     pub(crate) valkey_lease: Span,
+    /// Seals kept headers and the URLs of webhooks, in place of the key in the state folder.
+    pub(crate) seal_key: Option<Secret>,
     /// How long a delegation is kept after it has ended, in any store.
     pub(crate) retention_age: Span,
     /// How long after its last turn a context's owner and endpoint are remembered.
@@ -40,6 +42,7 @@ impl Default for JournalConfig {
             state_dir: None,
             valkey_url: None,
             valkey_ca_file: None,
+            seal_key: None,
             valkey_prefix: "baton:".to_owned(),
             valkey_lease: Span::seconds(10),
             retention_age: Span::seconds(7 * 24 * 3600),

@@ -28,6 +28,10 @@ pub(crate) struct ListenConfig {
     pub(crate) allowed_origins: Vec<Url>,
     /// More names that the gateway answers to.
     pub(crate) allowed_hosts: Vec<HostPattern>,
+    /// Where every caller's webhooks may go.
+    pub(crate) webhook_hosts: Vec<HostPattern>,
+    /// Signs the webhooks of callers that have no secret of their own.
+    pub(crate) webhook_secret: Option<super::Secret>,
     /// The most connections that each listener holds.
     pub(crate) max_connections: usize,
     /// From a new connection to the end of its TLS handshake and its first request's head.
@@ -62,6 +66,8 @@ impl Default for ListenConfig {
             allow_unauthenticated: false,
             allowed_origins: Vec::new(),
             allowed_hosts: Vec::new(),
+            webhook_hosts: Vec::new(),
+            webhook_secret: None,
             max_connections: 20_000,
             handshake_timeout: Span::seconds(10),
             body_timeout: Span::seconds(60),
@@ -79,6 +85,8 @@ impl ListenConfig {
             public_grpc: self.public_grpc.clone(),
             allowed_origins: self.allowed_origins.clone(),
             allowed_hosts: self.allowed_hosts.clone(),
+            webhook_hosts: self.webhook_hosts.clone(),
+            webhook_secret: self.webhook_secret.clone(),
             ..running.clone()
         };
         std::mem::replace(self, kept) != *self

@@ -19,6 +19,8 @@ mod listen;
 mod outbound;
 mod overload;
 mod schema;
+mod sealed;
+mod spend;
 mod telemetry;
 mod tools;
 mod values;
@@ -43,6 +45,8 @@ pub(crate) use self::{
     outbound::*,
     overload::*,
     schema::*,
+    sealed::*,
+    spend::*,
     telemetry::*,
     tools::*,
     values::*,

@@ -9,23 +9,24 @@ use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use super::driver::{Driver, Joining, Link, Restore, Scope};
-use super::recorder::{Keeping, Recorder};
+use super::recorder::{Account, Keeping, Recorder};
 use super::token::Token;
 use super::{Batches, Handle, Keeper, Lineage, attribution, memory_for};
 use crate::admission::Permit;
 use crate::agents::{Agent, CallContext, Outgoing, Registry};
 use crate::cluster::Cluster;
-use crate::config::Limits;
+use crate::config::{Config, Limits};
 use crate::conversation::Conversations;
 use crate::error::Result;
 use crate::journal::Record;
+use crate::ledger::Ledger;
 use crate::memory::{Budget, Claim, Purpose};
 use crate::outbox::Outbox;
 use crate::payload::Shared;
 use crate::proto::{DelegateRequest, Handoff, Message, Part, Role};
 use crate::shutdown::Shutdown;
 use crate::telemetry::{Beginning, Telemetry};
-use crate::timeline::{self, Input, Timeline};
+use crate::timeline::{self, Input, Tally, Timeline};
 
 /// Builds delegations, and holds what their drivers share.
 pub(crate) struct Launcher {
@@ -38,6 +39,7 @@ pub(crate) struct Launcher {
     pub(crate) conversations: Arc<Conversations>,
     pub(crate) outbox: Outbox,
     pub(crate) keeper: Arc<Keeper>,
+    pub(crate) ledger: Arc<Ledger>,
     pub(crate) shutdown: Shutdown,
 }
 
@@ -115,6 +117,8 @@ impl Launcher {
             taken_over: restore.is_some(),
             message: &outgoing.message,
         });
+        let own = std::mem::replace(&mut headers, self.outbox.vault().open_headers(&agent, &record.kept_headers));
+        headers.extend(own);
         observer.inject(&mut headers);
         attribution::put_in_baggage(&record.delegation, &mut headers);
         if restore.is_none() {
@@ -128,10 +132,19 @@ impl Launcher {
             conversation,
             memory: Some(claim.clone()),
         };
-        let timeline = timeline_of(&record, Some(&outgoing.message), &agent, &config.limits);
+        let timeline = timeline_of(&record, Some(&outgoing.message), &agent, &config);
         let handle = Handle::new(record.id().to_owned(), Lineage::of(&record, blueprint.keeping.is_durable()));
         let last = restore.map(|restore| restore.last);
-        let mut recorder = Recorder::new(record, timeline, observer, blueprint.permit, blueprint.keeping, last, claim);
+        let account = Account::new(self.ledger.clone(), &record);
+        let mut recorder = Recorder::new(
+            record,
+            timeline,
+            observer,
+            (blueprint.permit, account, self.outbox.clone()),
+            blueprint.keeping,
+            last,
+            claim,
+        );
         if was_sent {
             recorder.allowance().sent();
         }
@@ -194,7 +207,7 @@ impl Turn {
 }
 
 /// A timeline that has taken nothing yet. Without `message`, the record's copy of the request stands in for it.
-pub(super) fn timeline_of(record: &Record, message: Option<&Message>, agent: &Agent, limits: &Limits) -> Timeline {
+pub(super) fn timeline_of(record: &Record, message: Option<&Message>, agent: &Agent, config: &Arc<Config>) -> Timeline {
     let recorded;
     let message = match message {
         Some(message) => message,
@@ -206,7 +219,8 @@ pub(super) fn timeline_of(record: &Record, message: Option<&Message>, agent: &Ag
         }
     };
     let (delegation_id, conventions) = (record.id(), agent.conventions.clone());
-    Timeline::new(timeline::Turn { delegation_id, agent: &agent.name, message, conventions, limits })
+    Timeline::new(timeline::Turn { delegation_id, agent: &agent.name, message, conventions, limits: &config.limits })
+        .with_tally(Tally::new(config.clone(), &agent.name))
 }
 
 fn outgoing(request: DelegateRequest, message_id: &str) -> Outgoing {

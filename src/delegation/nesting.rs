@@ -18,6 +18,7 @@ use crate::config::Limits;
 use crate::error::{Error, Reason, Result};
 use crate::journal::{Above, Record};
 use crate::proto::{Ancestor, Delegation, State};
+use crate::spend::Limit;
 use crate::telemetry::parse_traceparent;
 
 /// A child's outcome may reach its caller just before it reaches the parent's driver. It is waited for this long.
@@ -33,6 +34,7 @@ pub(crate) struct Lineage {
     /// It may be driven by another process, now or later, which can only read a child through the durable store.
     pub(crate) durable: bool,
     pub(crate) caller: String,
+    pub(crate) budget: Limit,
     pub(crate) user: String,
     pub(crate) labels: BTreeMap<String, String>,
     ancestors: Vec<Above>,
@@ -45,6 +47,7 @@ impl Lineage {
             agent: record.delegation.agent.clone(),
             depth: record.depth,
             traceparent: record.traceparent.clone(),
+            budget: record.budget.as_ref().into(),
             durable,
             caller: record.caller.clone(),
             user: record.delegation.user.clone(),

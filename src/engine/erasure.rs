@@ -18,6 +18,7 @@ use crate::conversation::questions::Questions;
 use crate::delegation::attribution::user_named;
 use crate::error::{Error, Reason, Result};
 use crate::journal::{Filter, Record};
+use crate::ledger::Ledger;
 use crate::proto::{Erasure, QuestionState};
 use crate::shutdown::{Shutdown, shutting_down};
 use crate::telemetry::audit::audit;
@@ -34,6 +35,7 @@ pub(crate) struct Eraser {
     pub(super) cluster: Arc<Cluster>,
     pub(super) lookup: Arc<Lookup>,
     pub(super) questions: Arc<Questions>,
+    pub(super) ledger: Arc<Ledger>,
     pub(super) shutdown: Shutdown,
 }
 
@@ -94,6 +96,7 @@ impl Eraser {
             let erased = try_join_all(roots.iter().map(|root| self.erase_tree(caller, root))).await?;
             *count += erased.into_iter().flatten().collect::<BTreeSet<_>>().len() as u32;
         };
+        self.ledger.forget_user(Some(&*caller.name).filter(|_| !caller.is_admin), user).await?;
         self.cluster.store_of_detached().scrub().await?;
         Ok(more)
     }

@@ -25,6 +25,7 @@ pub(crate) use crate::delegation::{Events, PUSH_PATH};
 use crate::delegation::{Keeper, Launcher, Stop, check_push_token};
 use crate::error::Result;
 use crate::journal::Journal;
+use crate::ledger::Ledger;
 use crate::memory::Budget;
 use crate::outbox::Outbox;
 use crate::payload::Shared;
@@ -49,6 +50,7 @@ struct Parts {
     sources: Mutex<Option<Box<discovered::Sources>>>,
     telemetry: Arc<Telemetry>,
     quotas: Arc<Quotas>,
+    ledger: Arc<Ledger>,
     cluster: Arc<Cluster>,
     admission: Arc<Admission>,
     lookup: Arc<Lookup>,
@@ -87,7 +89,9 @@ impl Engine {
         ));
         let questions = conversations.questions.clone();
         let waiting = Waiting::new(questions.clone(), shutdown.clone());
+        let ledger = Arc::new(Ledger::new(cluster.store_of_detached().clone(), registry.clone(), telemetry.clone()));
         let launcher = Arc::new(Launcher {
+            ledger: ledger.clone(),
             memory: memory.clone(),
             large_replay: Default::default(),
             keeper: Keeper::new(cluster.clone(), telemetry.clone(), shutdown.clone()),
@@ -106,6 +110,7 @@ impl Engine {
         shutdown.spawn(takeover.run());
         shutdown.spawn(outbox.clone().run());
         runtime::spawn(cluster.clone().serve_replicas());
+        runtime::spawn(ledger.clone().run(shutdown.clone()));
         let lookup = Arc::new(Lookup { cluster: cluster.clone(), outbox: outbox.clone(), waiting });
         let stored = StoredTasks::new(cluster.clone());
         let tasks = Arc::new(Tasks::new(
@@ -118,6 +123,7 @@ impl Engine {
             shutdown.clone(),
         ));
         let eraser = Arc::new(Eraser {
+            ledger: ledger.clone(),
             cluster: cluster.clone(),
             questions: conversations.questions.clone(),
             lookup: lookup.clone(),
@@ -132,6 +138,7 @@ impl Engine {
             registry,
             telemetry,
             quotas,
+            ledger,
             cluster,
             admission,
             lookup,
@@ -182,6 +189,10 @@ impl Engine {
 
     pub(crate) fn tickets(&self) -> Tickets {
         Tickets(self.0.cluster.clone())
+    }
+
+    pub(crate) fn ledger(&self) -> &Ledger {
+        &self.0.ledger
     }
 
     pub(crate) fn memory(&self) -> &Budget {
@@ -245,6 +256,7 @@ impl Engine {
         if !matches!(timeout(FAREWELL, self.0.conversations.contexts.flush()).await, Ok(Ok(()))) {
             tracing::warn!("the journal did not take the notes of the latest conversations");
         }
+        self.0.ledger.close().await;
         shutdown.close();
         // A replica that is not told sees the lease run out.
         let _ = timeout(FAREWELL, cluster.leave()).await;

@@ -37,6 +37,8 @@ pub(crate) enum JobKind {
     CancelDelegation = 2,
     /// Tells the webhooks of a served task what they are owed. The outcome of its delegation makes it due.
     Webhooks = 3,
+    /// Tells a delegation's own webhook of a question, or of the end.
+    News = 10,
     /// Expires or withdraws a question, or finds out whether its answer arrived.
     Question = 5,
 }

@@ -7,7 +7,7 @@ use prost_types::Timestamp;
 
 use super::{Answerer, Undelivered};
 use crate::payload::{LargeFields, Payload, Shared, Slot};
-use crate::proto::{Ancestor, DelegateRequest, Delegation, Message, Task};
+use crate::proto::{Ancestor, Budget, DelegateRequest, Delegation, Message, Task, TotalUsage};
 
 /// A delegation, and what another process needs to take it over. It holds no secret.
 #[derive(Clone, PartialEq, prost::Message)]
@@ -86,6 +86,21 @@ pub(crate) struct Record {
     pub(crate) is_for_attached: bool,
     #[prost(message, optional, tag = "26")]
     pub(crate) asked_at: Option<Timestamp>,
+    /// What it and all below it may spend: the lowest of its request's limits and those above it.
+    #[prost(message, optional, tag = "30")]
+    pub(crate) budget: Option<Budget>,
+    /// Set if it serves the handoff of a gateway with the same journal: that delegation, which its spend is entered for.
+    #[prost(message, optional, boxed, tag = "31")]
+    pub(crate) payer: Option<Box<Ancestor>>,
+    /// The URL of its webhook, sealed. Empty if it has none.
+    #[prost(bytes = "bytes", tag = "32")]
+    pub(crate) webhook: bytes::Bytes,
+    /// The forwarded headers that its agent's config keeps, sealed, until it has ended with no question.
+    #[prost(bytes = "bytes", tag = "33")]
+    pub(crate) kept_headers: bytes::Bytes,
+    /// What the turns whose questions led to this one have spent of its budget.
+    #[prost(message, optional, boxed, tag = "34")]
+    pub(crate) spent_before: Option<Box<TotalUsage>>,
     /// It is stored as an empty field. A record that is written may have stand-ins for these; one that is read is whole.
     #[prost(message, required, tag = "100")]
     pub(crate) large: LargeFields,

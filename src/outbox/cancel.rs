@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use prost::Message as _;
 use tokio::time::timeout;
 
-use super::{Attempt, Handler, OWN_LEASE, age_of, micros};
+use super::{Attempt, Handler, OWN_LEASE, Vault, age_of, micros};
 use crate::agents::{Agent, CallContext, Frames, Outgoing, Registry};
 use crate::backoff::Backoff;
 use crate::cluster::Cluster;
@@ -45,6 +45,9 @@ pub(crate) struct CancelTask {
     /// The agent has shown that nothing runs, and only that is left to be recorded.
     #[prost(bool, tag = "7")]
     pub(crate) is_gone: bool,
+    /// As in the record.
+    #[prost(bytes = "bytes", tag = "30")]
+    pub(crate) kept_headers: bytes::Bytes,
 }
 
 impl CancelTask {
@@ -80,6 +83,7 @@ pub(super) struct TaskCanceler {
     registry: Arc<Registry>,
     cluster: Arc<Cluster>,
     telemetry: Arc<Telemetry>,
+    vault: Arc<Vault>,
     session: Option<(Arc<Agent>, CallContext)>,
     stream: Mutex<Option<Frames>>,
 }
@@ -93,11 +97,19 @@ impl TaskCanceler {
         registry: &Arc<Registry>,
         cluster: &Arc<Cluster>,
         telemetry: &Arc<Telemetry>,
+        vault: &Arc<Vault>,
         session: Option<Session>,
     ) -> TaskCanceler {
         let (session, stream) = session.map(|Session { agent, call, stream }| ((agent, call), stream)).unzip();
         let (registry, cluster, telemetry) = (registry.clone(), cluster.clone(), telemetry.clone());
-        TaskCanceler { registry, cluster, telemetry, session, stream: Mutex::new(stream.flatten()) }
+        TaskCanceler {
+            registry,
+            cluster,
+            telemetry,
+            vault: vault.clone(),
+            session,
+            stream: Mutex::new(stream.flatten()),
+        }
     }
 
     /// The record of the run that the job is about.
@@ -144,7 +156,8 @@ impl Handler for TaskCanceler {
         }
         let (agent, call) = self.session.clone().unwrap_or_else(|| {
             let agent = self.registry.get(&job.agent);
-            (agent, CallContext { conversation: cancel.conversation.clone(), ..CallContext::default() })
+            let headers = Arc::new(self.vault.open_headers(&agent, &cancel.kept_headers));
+            (agent, CallContext { headers, conversation: cancel.conversation.clone(), ..CallContext::default() })
         });
         let stopped = timeout(ATTEMPT, stop(&agent, &call, &mut cancel)).await;
         job.body = cancel.encode_to_vec().into();

@@ -4,6 +4,8 @@
 //! with a time at which any gateway that has its agent takes it up. So it outlives both an outage and the process.
 
 mod cancel;
+mod vault;
+mod webhook;
 
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
@@ -14,6 +16,9 @@ use tokio::time::{sleep, timeout};
 
 pub(crate) use self::cancel::{CancelTask, NAMING_PATIENCE, Session, cancel_delegation};
 use self::cancel::{DelegationCanceler, TaskCanceler};
+pub(crate) use self::vault::Vault;
+pub(crate) use self::webhook::News;
+use self::webhook::WebhookSender;
 use crate::agents::Registry;
 use crate::backoff::Backoff;
 use crate::cluster::Cluster;
@@ -35,6 +40,8 @@ const RETRIES: Backoff = Backoff::between(Duration::from_millis(250), Duration::
 /// the store.
 const OWN_JOBS: usize = 10_000;
 const CLAIMED_JOBS: usize = 256;
+/// How many attempts may be waiting for webhooks, so that slow ones leave room for cancels.
+const WEBHOOK_ATTEMPTS: usize = 128;
 
 /// Does one kind of job. A job may be done more than once.
 #[async_trait]
@@ -76,6 +83,9 @@ struct Shared {
     shutdown: Shutdown,
     webhooks: OnceLock<Weak<dyn Handler>>,
     questions: OnceLock<Weak<dyn Handler>>,
+    vault: Arc<Vault>,
+    news: Arc<WebhookSender>,
+    webhook_attempts: Semaphore,
     own_jobs: Semaphore,
     claimed_jobs: Arc<Semaphore>,
     woken: Notify,
@@ -83,6 +93,10 @@ struct Shared {
 
 pub(crate) fn micros(duration: Duration) -> i64 {
     i64::try_from(duration.as_micros()).unwrap_or(i64::MAX)
+}
+
+fn is_webhook(job: &Job) -> bool {
+    matches!(job.kind(), JobKind::Webhooks | JobKind::News)
 }
 
 pub(crate) fn age_of(job: &Job) -> Duration {
@@ -96,7 +110,11 @@ impl Outbox {
         telemetry: Arc<Telemetry>,
         shutdown: Shutdown,
     ) -> Outbox {
+        let vault = Arc::new(Vault::new(registry.clone()));
         Outbox(Arc::new(Shared {
+            news: Arc::new(WebhookSender::new(cluster.clone(), vault.clone())),
+            vault,
+            webhook_attempts: Semaphore::new(WEBHOOK_ATTEMPTS),
             registry,
             cluster,
             telemetry,
@@ -107,6 +125,10 @@ impl Outbox {
             claimed_jobs: Arc::new(Semaphore::new(CLAIMED_JOBS)),
             woken: Notify::new(),
         }))
+    }
+
+    pub(crate) fn vault(&self) -> &Vault {
+        &self.0.vault
     }
 
     /// Names who does the jobs of webhooks. Until then they are left to other gateways.
@@ -126,7 +148,7 @@ impl Outbox {
     /// Puts a job into the store that keeps it, and says whether that is known to have worked.
     pub(crate) async fn store(&self, job: &Job) -> bool {
         // A cancel is worth storing only where it outlives the process. Webhooks wait wherever their task is.
-        if self.0.cluster.durable().is_none() && job.kind() != JobKind::Webhooks {
+        if self.0.cluster.durable().is_none() && !is_webhook(job) {
             return false;
         }
         let store = self.0.cluster.store_of_detached();
@@ -189,13 +211,21 @@ impl Outbox {
     }
 
     fn handler(&self, job: &Job, session: Option<Session>) -> Option<Arc<dyn Handler>> {
-        let Shared { registry, cluster, telemetry, webhooks, .. } = &*self.0;
+        let Shared { registry, cluster, telemetry, webhooks, vault, news, .. } = &*self.0;
         Some(match JobKind::try_from(job.kind).ok()? {
-            JobKind::CancelTask => Arc::new(TaskCanceler::new(registry, cluster, telemetry, session)),
+            JobKind::CancelTask => Arc::new(TaskCanceler::new(registry, cluster, telemetry, vault, session)),
             JobKind::CancelDelegation => Arc::new(DelegationCanceler(cluster.clone())),
             JobKind::Webhooks => webhooks.get()?.upgrade()?,
+            JobKind::News => news.clone(),
             JobKind::Question => self.0.questions.get()?.upgrade()?,
         })
+    }
+
+    async fn attempt(&self, handler: &dyn Handler, job: &mut Job) -> Attempt {
+        match is_webhook(job).then(|| self.0.webhook_attempts.try_acquire()).transpose() {
+            Ok(_slot) => handler.attempt(job).await,
+            Err(_) => Attempt::Retry(Error::new(Reason::Overloaded, "too many webhooks have yet to answer")),
+        }
     }
 
     /// With `keeps_it`, this process makes the retries too. Otherwise a job that fails is left to the store.
@@ -207,11 +237,12 @@ impl Outbox {
         };
         let shutdown = &self.0.shutdown;
         let result = loop {
-            let error = match self.outlasting_a_drain(&job.clone(), &mut is_stored, handler.attempt(&mut job)).await {
-                Attempt::Done => break Ok(()),
-                Attempt::Retry(error) if age_of(&job) < handler.patience() => error,
-                Attempt::Retry(error) | Attempt::GiveUp(error) => break Err(error),
-            };
+            let error =
+                match self.outlasting_a_drain(&job.clone(), &mut is_stored, self.attempt(&*handler, &mut job)).await {
+                    Attempt::Done => break Ok(()),
+                    Attempt::Retry(error) if age_of(&job) < handler.patience() => error,
+                    Attempt::Retry(error) | Attempt::GiveUp(error) => break Err(error),
+                };
             let (wait, keeps_it) = (RETRIES.after(age_of(&job)).next(), keeps_it && !shutdown.is_draining());
             let due = runtime::micros() + micros(if keeps_it { wait + OWN_LEASE } else { wait });
             let next = Job { due, ..job.clone() };

@@ -16,6 +16,7 @@ use prometheus_client::registry::{Metric, Registry};
 
 use super::cut;
 use super::spans::MAX_NAME;
+use super::spend::SpendMetrics;
 use crate::error::Reason;
 use crate::proto::{Outcome, State};
 
@@ -23,7 +24,7 @@ const MAX_AGENTS: usize = 1024;
 const MAX_TOOLS_PER_AGENT: usize = 100;
 const MAX_SOURCES_PER_AGENT: usize = 256;
 /// Stands for every value past a cap. No agent or caller can have this name.
-const OTHER: &str = "_other";
+pub(super) const OTHER: &str = "_other";
 
 const SECONDS: [f64; 16] = [0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1., 2.5, 5., 10., 30., 60., 120., 300., 900., 3600.];
 
@@ -78,6 +79,7 @@ pub(super) struct Metrics {
     kept: Counters<1>,
     last_reload_ok: Gauge,
     pub(super) journal_up: Gauge,
+    pub(super) spend: SpendMetrics,
     tasks: Gauge,
 }
 
@@ -120,6 +122,7 @@ impl Metrics {
             remote_cancels: add(r, "remote_cancels", "Cancels of agents' tasks, once settled", Family::default()),
             tokens: add(r, "tokens", "Model tokens that agents reported", Family::default()),
         });
+        let spend = SpendMetrics::new(r);
         let refusals = add(r, "refusals", "Requests turned away before a handoff began", Family::default());
         let reloads: Counters<1> = add(r, "config_reloads", "Changes of the config file", Family::default());
         let kept = add(r, "attached_kept", "Attached delegations copied to the durable store", Family::default());
@@ -146,6 +149,7 @@ impl Metrics {
             kept,
             last_reload_ok,
             journal_up,
+            spend,
             tasks,
         }
     }
@@ -273,6 +277,6 @@ impl AgentMetrics {
 }
 
 /// Whether `value` is among the first `cap` that were seen.
-fn admit<T: Clone + Eq + std::hash::Hash>(seen: &mut HashSet<T>, value: &T, cap: usize) -> bool {
+pub(super) fn admit<T: Clone + Eq + std::hash::Hash>(seen: &mut HashSet<T>, value: &T, cap: usize) -> bool {
     seen.contains(value) || (seen.len() < cap && seen.insert(value.clone()))
 }

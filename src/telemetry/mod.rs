@@ -16,6 +16,7 @@ mod observer;
 mod otlp;
 mod refusals;
 mod spans;
+mod spend;
 
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
@@ -37,6 +38,7 @@ use crate::error::Reason;
 use crate::journal::{Closing, Record};
 use crate::memory::Budget;
 use crate::proto::{Message, QuestionState};
+use crate::spend::Spend;
 
 /// Whether the process has set up an exporter of spans.
 static EXPORTS_SPANS: AtomicBool = AtomicBool::new(false);
@@ -110,6 +112,11 @@ impl Telemetry {
     /// Counts an attached delegation that was copied to the durable store, or could not be.
     pub(crate) fn attached_kept(&self, is_kept: bool) {
         self.metrics.attached_kept(is_kept);
+    }
+
+    /// Counts what is entered in the ledger.
+    pub(crate) fn spent(&self, caller: &str, agent: &str, spend: &Spend) {
+        self.metrics.spend.count(caller, agent, spend);
     }
 
     /// Counts a change of the config file that was applied, or refused.

@@ -58,6 +58,7 @@ impl Timeline {
             && let Some(child) = self.lanes.open(lane, Some(self.lanes.next()), out)
         {
             self.children.0.insert(child, Progress { taken: 0, lanes: vec![child], open: 1 });
+            self.tally.open(&self.lanes[child].lane);
         }
     }
 
@@ -80,6 +81,7 @@ impl Timeline {
                 return;
             }
         }
+        self.tally.take(&event);
         out.forward(event);
         if let Some(state) = outcome {
             self.settle_child_lane(child, child, state, out);

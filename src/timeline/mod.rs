@@ -21,6 +21,7 @@ mod request;
 mod seen;
 mod signals;
 mod snapshot;
+mod tally;
 mod task;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod tests;
@@ -46,9 +47,10 @@ use self::output::{Numbering, Output};
 pub(crate) use self::question::decision_parts;
 use self::request::Request;
 use self::seen::Seen;
+pub(crate) use self::tally::{SPEND_KEY, Tally};
 use self::task::AgentTask;
 pub(crate) use self::text::STATUS_DATA;
-use self::usage::Meter;
+
 use crate::config::{Limits, Size};
 use crate::error::Error;
 use crate::payload::LargeFields;
@@ -146,7 +148,7 @@ pub(crate) struct Timeline {
     task: AgentTask,
     framework: Recognised,
     seen: Seen,
-    usage: Meter,
+    tally: Tally,
     calls: Calls,
     lanes: Lanes,
     children: Children,
@@ -169,7 +171,7 @@ impl Timeline {
             task: AgentTask::asked_by(turn.message),
             framework: Recognised::default(),
             seen: Seen::default(),
-            usage: Meter::default(),
+            tally: Tally::default(),
             calls: Calls::default(),
             lanes: Lanes::new(turn.limits.lanes),
             children: Children::default(),
@@ -182,6 +184,15 @@ impl Timeline {
     /// Whether the agent has said that it draws the spans of its own tool calls and lanes.
     pub(crate) fn is_traced_by_agent(&self) -> bool {
         self.is_traced_by_agent
+    }
+
+    /// Gives a new timeline its prices.
+    pub(crate) fn with_tally(self, tally: Tally) -> Self {
+        Timeline { tally, ..self }
+    }
+
+    pub(crate) fn tally(&self) -> &Tally {
+        &self.tally
     }
 
     /// Takes one input, and appends the events that it gives, numbered and stamped with `now`.

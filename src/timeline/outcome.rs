@@ -7,6 +7,7 @@ use super::question::Asking;
 use super::text::show;
 use crate::error::{Error, Reason};
 use crate::proto::{self, Artifact, Channel, InputRequest, Outcome, State, TaskStatus, event::Kind, part::Content};
+use crate::spend::cost_text;
 
 /// The size of an answer whose artifacts are shared, and not copied.
 const SHARED_FROM: usize = 1 << 20;
@@ -118,6 +119,9 @@ impl Timeline {
                 words.map_or_else(|| format!("agent {:?} {deed}, and gave no reason", self.agent), String::from);
             Some(proto::Error { code: 0, reason: reason.into(), message })
         };
+        // The task of an internal agent is made up before the agent is reached.
+        let is_unreachable = error.as_ref().is_some_and(|error| error.reason == Reason::AgentUnreachable.name());
+        let has_reached_agent = (self.task.exists() || self.task.is_working()) && !is_unreachable;
         let outcome = Outcome {
             state: state.into(),
             text: answer,
@@ -131,11 +135,12 @@ impl Timeline {
                 _ => None,
             }),
             skipped_events: self.skipped,
-            usage: self.usage.total(),
+            usage: self.tally.own.meter.total(),
             task_id: self.task.id().into(),
             context_id: self.task.context_id().into(),
-            cost: String::new(),
+            cost: cost_text(self.tally.own.cost(has_reached_agent)),
         };
+        self.tally.own.state(&outcome);
         let mut streamed = outcome.clone();
         for part in streamed.artifacts.iter_mut().flat_map(|artifact| &mut artifact.parts) {
             if let Some(Content::Raw(bytes)) = &mut part.content {

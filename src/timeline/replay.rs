@@ -51,6 +51,7 @@ impl Timeline {
     }
 
     fn take_back_from_child(&mut self, child: usize, lane: Option<usize>, event: &Event) {
+        self.tally.take(event);
         let is_childs_own = !matches!(event.kind, Some(Kind::Lane(_))) || lane != Some(child);
         if is_childs_own {
             self.children.count_event(child);
@@ -77,6 +78,7 @@ impl Timeline {
         self.seal_answer(state, out);
         (_, outcome.artifacts) = self.answer_and_artifacts(out);
         self.share(&mut outcome.artifacts);
+        self.tally.own.state(&outcome);
         self.outcome = Some(outcome);
     }
 }

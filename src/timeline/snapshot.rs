@@ -57,7 +57,7 @@ impl Timeline {
                 if !self.lanes[lane].text.describes(artifact)
                     && let Some(report) = usage::reported(&Object::of(&artifact.metadata))
                 {
-                    self.usage.call(report);
+                    self.tally.own.meter.call(report);
                 }
                 self.read_parts(lane, artifact, parts, (Chunk::Snapshot, false), Some(&mut tally), out);
             }
@@ -67,9 +67,14 @@ impl Timeline {
             Some((message, false)) => self.read_closing_again(home, message, state, out),
             None => String::new(),
         };
-        let report = usage::reported(&Object::of(&task.metadata));
-        if let Some(report) = report.filter(|_| home == MAIN && state.is_settled() && report != self.earlier.usage) {
-            self.usage.close(report);
+        if home == MAIN {
+            let metadata = Object::of(&task.metadata);
+            let report = usage::reported(&metadata);
+            if !self.tally.own.read_remote(&metadata)
+                && let Some(report) = report.filter(|_| state.is_settled() && report != self.earlier.usage)
+            {
+                self.tally.own.meter.close(report);
+            }
         }
         self.take_status(home, status, words);
     }
@@ -191,7 +196,7 @@ impl Timeline {
     ) -> String {
         let metadata = Object::of(&message.metadata);
         if let Some(report) = usage::reported(&metadata) {
-            self.usage.call(report);
+            self.tally.own.meter.call(report);
         }
         match self.conventions.lane(&metadata).map(|id| self.lane_named(&id, out)) {
             None => self.read_message(home, message, setting, out),

@@ -125,11 +125,7 @@ impl Timeline {
             (None, _) if update.state().is_some_and(State::is_settled) => MAIN,
             (None, _) => self.speaker_of(signal.as_ref()),
         };
-        match usage::reported(outer).or_else(|| usage::reported(inner)) {
-            Some(report) if home == MAIN && update.state().is_some_and(State::is_settled) => self.usage.close(report),
-            Some(report) => self.usage.call(report),
-            None => {}
-        }
+        self.tally.own.read(outer, inner, home == MAIN && update.state().is_some_and(State::is_settled));
         Some((home, signal))
     }
 

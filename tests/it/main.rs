@@ -30,6 +30,7 @@ mod hosted;
 mod http;
 mod internal;
 mod interop;
+mod kept_headers;
 mod library;
 mod mcp;
 #[cfg(target_os = "linux")]
@@ -46,8 +47,10 @@ mod replicas;
 mod secrets;
 mod served;
 mod slow_clients;
+mod spend;
 mod support;
 mod telemetry;
 mod tls;
 mod tools;
 mod upgrade;
+mod webhooks;

@@ -6,7 +6,9 @@ use serde::Serialize;
 
 use crate::proto::json::write_embedded;
 use crate::proto::{Lane, Part, ToolCall, ToolResult, Usage};
-use crate::timeline::TRACED_KEY;
+
+use crate::spend::{Spend, cost_text};
+use crate::timeline::{SPEND_KEY, TRACED_KEY};
 
 /// A client names this in `A2A-Extensions` to be sent the extension's parts.
 pub(crate) const URI: &str = "urn:baton:a2a:lanes:v1";
@@ -71,9 +73,22 @@ pub(crate) fn usage(Usage { input_tokens, output_tokens }: Usage) -> String {
     serde_json::json!({ "usage": { "input_tokens": input_tokens, "output_tokens": output_tokens } }).to_string()
 }
 
-/// The metadata of a task whose tool calls and lanes have spans already.
-pub(crate) fn traced() -> String {
-    serde_json::json!({ TRACED_KEY: true }).to_string()
+/// A task's metadata, with the word that its tool calls and lanes have spans already.
+pub(crate) fn traced(metadata: &str) -> String {
+    let mut metadata: serde_json::Map<_, _> = serde_json::from_str(metadata).unwrap_or_default();
+    metadata.insert(TRACED_KEY.into(), true.into());
+    serde_json::Value::Object(metadata).to_string()
+}
+
+/// An amount in a report of spend.
+pub(crate) fn spend(Spend { input_tokens, output_tokens, delegations, cost }: Spend) -> serde_json::Value {
+    serde_json::json!({"input_tokens": input_tokens, "output_tokens": output_tokens, "delegations": delegations, "cost": cost_text(cost)})
+}
+
+/// The metadata of an update that reports the turn's tokens so far.
+pub(crate) fn usage_so_far(Usage { input_tokens, output_tokens }: Usage) -> String {
+    serde_json::json!({ SPEND_KEY: { "turn": { "input_tokens": input_tokens, "output_tokens": output_tokens } } })
+        .to_string()
 }
 
 /// The metadata that puts an update in a lane. Empty for the main lane.

@@ -46,9 +46,25 @@ impl Steps {
         }))
     }
 
-    /// A kind of step from a later version of the contract gives nothing.
+    /// Tokens are reported as they come, so that a budget can stop the turn and a cancel loses none.
     pub(super) fn take(&mut self, step: RunResponse) -> [Option<Update>; 2] {
-        self.usage = step.usage.or(self.usage);
+        let news = step.usage.filter(|usage| self.usage != Some(*usage));
+        self.usage = news.or(self.usage);
+        let updates = self.read(step);
+        let Some(usage) = news.filter(|_| !self.ended) else { return updates };
+        let mut report = self.status("", State::Working, Vec::new());
+        if let Update::Status(report) = &mut report {
+            report.metadata = extension::usage_so_far(usage);
+        }
+        match updates {
+            [first, None] => [first, Some(report)],
+            // A sub-agent's reply has filled both places, so the tokens wait for the next report.
+            updates => updates,
+        }
+    }
+
+    /// A kind of step from a later version of the contract gives nothing.
+    fn read(&mut self, step: RunResponse) -> [Option<Update>; 2] {
         let RunResponse { kind: Some(kind), append, more, lane_id: lane, .. } = step else { return [None, None] };
         let (state, part) = match kind {
             Kind::Text(text) => return [Some(self.text(&lane, text)), None],

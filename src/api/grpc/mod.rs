@@ -7,6 +7,7 @@ mod metering;
 mod origin;
 mod question;
 mod tool;
+mod usage;
 
 use std::sync::Arc;
 
@@ -29,6 +30,7 @@ use crate::proto::agent_service_server::AgentServiceServer;
 use crate::proto::erasure_service_server::ErasureServiceServer;
 use crate::proto::question_service_server::QuestionServiceServer;
 use crate::proto::tool_service_server::ToolServiceServer;
+use crate::proto::usage_service_server::UsageServiceServer;
 
 /// What `grpc.health.v1` answers for. The empty name stands for the whole server.
 const SERVICES: &[&str] = &[
@@ -38,6 +40,7 @@ const SERVICES: &[&str] = &[
     QuestionServiceServer::<Door>::NAME,
     ToolServiceServer::<Door>::NAME,
     ErasureServiceServer::<Door>::NAME,
+    UsageServiceServer::<Door>::NAME,
 ];
 
 /// Health needs no credentials, and reflection takes a stream of requests, so neither gets `limits.request_size`.
@@ -71,6 +74,7 @@ pub(super) fn routes(engine: &Engine, health: &Health, a2a: &Arc<a2a::Door>) -> 
         .add_service(service!(QuestionServiceServer::new(door()), engine))
         .add_service(service!(ToolServiceServer::new(door()), engine))
         .add_service(service!(ErasureServiceServer::new(door()), engine))
+        .add_service(service!(UsageServiceServer::new(door()), engine))
         .add_service(service!(a2a::service(a2a), engine));
     let current = service!(reflection().build_v1().map_err(unreadable)?, engine);
     let alpha = service!(reflection().build_v1alpha().map_err(unreadable)?, engine);

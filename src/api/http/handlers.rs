@@ -173,6 +173,11 @@ async fn tool_request(call: &mut Call) -> Result<CallToolRequest, Refusal> {
     Ok(request)
 }
 
+pub(super) async fn usage(call: Call) -> Reply {
+    let request = call.query()?;
+    json(&call.engine.ledger().report(&call.caller, request).await?)
+}
+
 pub(super) async fn gateway(call: Call) -> Reply {
     let config = call.engine.config();
     let grpc_address = config.listen.public_grpc.clone().unwrap_or_else(|| call.grpc_address.to_string());

@@ -47,6 +47,7 @@ pub(super) static ROUTES: &[Route] = routes! {
     GET  "/v1/tools"                    ListTools         list_tools;
     POST "/v1/tools/{name}:call"        CallTool          call_tool;
     POST "/v1/tools/{name}:stream"      StreamCallTool    stream_tool;
+    GET  "/v1/usage"                    GetUsage          usage;
     GET  "/v1/gateway"                  GetGateway        gateway;
     GET  "/v1/openapi.json"             GetOpenApi        openapi;
 };

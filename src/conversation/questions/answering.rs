@@ -178,7 +178,8 @@ impl Questions {
     /// Whether the task shows that it asks what it asked, and has not had this message.
     async fn still_waits(&self, turn: &Record, message_id: &str) -> Result<bool> {
         let agent = self.registry.get(&turn.delegation.agent);
-        let call = CallContext { conversation: turn.conversation.clone(), ..CallContext::default() };
+        let headers = self.outbox.vault().open_headers(&agent, &turn.kept_headers).into();
+        let call = CallContext { headers, conversation: turn.conversation.clone(), ..CallContext::default() };
         let slow = |_| Err(Error::new(Reason::AgentUnavailable, "it did not give the task in time"));
         let task =
             match timeout(ARRIVAL, agent.transport.get(&call, &turn.delegation.task_id)).await.unwrap_or_else(slow) {

@@ -24,7 +24,7 @@ use crate::caller::Caller;
 use crate::cluster::Cluster;
 use crate::error::{Error, Reason, Result};
 use crate::journal::{Closing, Job, JobKind, Record};
-use crate::outbox::{self, CancelTask, Outbox};
+use crate::outbox::{self, CancelTask, News, Outbox};
 use crate::proto::{Outcome, Question, QuestionState, RemoteCancel, Resolution};
 use crate::runtime;
 use crate::telemetry::Telemetry;
@@ -121,7 +121,7 @@ impl Questions {
         self.telemetry.question_closed(turn, &closing);
         for job in jobs {
             match job.kind() {
-                JobKind::Webhooks if asked.is_durable => self.outbox.look_now(),
+                JobKind::Webhooks | JobKind::News if asked.is_durable => self.outbox.look_now(),
                 JobKind::CancelTask => {
                     // If this fails, the job still records how it ends.
                     _ = self.cluster.set_remote_cancel(turn.id(), asked.is_durable, RemoteCancel::Pending).await;
@@ -145,7 +145,8 @@ impl Questions {
         let closing = Closing { state: state.into(), resolution, ..Closing::default() };
         loop {
             let asked = self.find_open(id).await?;
-            if self.close(&asked, closing.clone(), self.cancels_of(&asked)).await? {
+            let jobs = self.cancels_of(&asked).into_iter().chain(News::of_end().job(&asked.turn));
+            if self.close(&asked, closing.clone(), jobs.collect()).await? {
                 return Ok(());
             }
         }
@@ -168,6 +169,7 @@ impl Questions {
                 message_id: turn.message_id.clone(),
                 conversation: turn.conversation.clone(),
                 is_durable: *is_durable,
+                kept_headers: turn.kept_headers.clone(),
                 ..CancelTask::default()
             };
             jobs.push(cancel.job(turn));

@@ -36,6 +36,8 @@ pub(crate) struct Turn {
     pub(crate) id: String,
     /// It answers the question of an earlier turn.
     pub(crate) is_follow_up: bool,
+    /// It is the handoff of a gateway with the same journal, and its spend is entered for that one's caller.
+    pub(crate) has_payer: bool,
     state: State,
     update_time: Option<Timestamp>,
     user: String,
@@ -153,12 +155,14 @@ impl StoredTasks {
     }
 
     pub(super) fn turn(&self, summary: Record) -> Turn {
+        let has_payer = summary.payer.is_some();
         let delegation = self.unstored_ending(summary.id()).unwrap_or(summary).delegation;
         let question_state = delegation.question_state();
         let (state, request) = (delegation.state(), delegation.request.unwrap_or_default());
         Turn {
             id: delegation.id,
             is_follow_up: !request.request_id.is_empty() || !delegation.question_id.is_empty(),
+            has_payer,
             question_id: delegation.question_id,
             question_state,
             resolution: delegation.resolution.unwrap_or_default(),

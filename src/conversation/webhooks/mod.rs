@@ -5,7 +5,6 @@
 
 mod delivery;
 mod job;
-mod seal;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -19,13 +18,15 @@ use uuid::Uuid;
 
 pub(crate) use self::delivery::{Delivery, Notification, Notifier};
 use self::job::{Body, Intent};
-use self::seal::Seal;
+
 use super::tasks::{ServedTask, StoredTasks};
 use crate::agents::Registry;
 use crate::agents::a2a::proto::TaskPushNotificationConfig as PushConfig;
 use crate::config::ExposeConfig;
 use crate::error::{Error, Reason, Result};
 use crate::outbox::Outbox;
+use crate::seal::{Seal, secret_in};
+use crate::shutdown::shutting_down;
 
 /// Notes under this prefix hold a sealed [`Webhook`], by its id.
 const WEBHOOK: &str = "a2a/push/";
@@ -164,8 +165,7 @@ impl Webhooks {
             let others = sealed_in(&self.notes(task).await?).iter().filter(|other| other.id != id).count();
             require(others < MAX_WEBHOOKS, "a task has at most 16 push notification configs")?;
         }
-        let sealed = self.seal(agent).await?.close(&[task_id, WEBHOOK, &id].concat(), webhook.encode_to_vec());
-        let sealed = sealed.ok_or_else(|| Error::new(Reason::Internal, "the webhook could not be sealed"))?;
+        let sealed = self.seal(agent).await?.close(&[task_id, WEBHOOK, &id].concat(), webhook.encode_to_vec())?;
         Ok(Sealed { id, webhook: sealed.into() })
     }
 
@@ -231,7 +231,14 @@ impl Webhooks {
     }
 
     async fn seal(&self, agent: &str) -> Result<Seal> {
-        Seal::new(self.settings(agent).push_key.as_ref(), self.registry.config().journal.state_dir.as_deref()).await
+        if let Some(key) = self.settings(agent).push_key {
+            return Seal::with(key.expose().as_bytes());
+        }
+        let config = self.registry.config();
+        let read = tokio::task::spawn_blocking(move || {
+            secret_in(config.journal.state_dir.as_deref(), "push.key", "push_key", Vec::from)
+        });
+        Seal::with(&read.await.map_err(|_| shutting_down())??)
     }
 
     /// `None` if it was sealed with another key.

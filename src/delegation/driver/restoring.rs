@@ -142,7 +142,7 @@ impl Driver {
             return Err(Error::new(Reason::TooLarge, message));
         }
         let claim = &self.scope.recorder.allowance().claim;
-        let timeline = timeline_of(record, None, &self.link.agent, self.scope.limits());
+        let timeline = timeline_of(record, None, &self.link.agent, self.scope.config());
         let Replayed { timeline, last, size } = replay(&*store, record, timeline, claim).await?;
         if last < restore.last {
             self.scope.recorder.forget_lost_events();

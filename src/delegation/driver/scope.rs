@@ -93,6 +93,10 @@ impl Scope {
         }
     }
 
+    pub(super) fn config(&self) -> &Arc<Config> {
+        &self.config
+    }
+
     pub(super) fn limits(&self) -> &Limits {
         &self.config.limits
     }
@@ -196,6 +200,7 @@ impl Scope {
     pub(super) async fn commit(&mut self) -> Result<(), Stop> {
         self.write().await?;
         self.check_journal_size()?;
+        self.recorder.account().check_budget(self.recorder.timeline()).map_err(Stop::Broken)?;
         let (timeline, allowance) = (self.recorder.timeline(), self.recorder.allowance());
         if timeline.need() == Need::Nothing {
             return Ok(());

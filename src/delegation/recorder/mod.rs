@@ -1,6 +1,8 @@
 //! The way out for events: from the timeline to the journal, then to telemetry and the attached readers.
 
+mod account;
 mod log;
+mod news;
 mod record;
 
 use std::mem;
@@ -10,6 +12,7 @@ use std::time::Duration;
 
 use prost_types::Timestamp;
 
+pub(super) use self::account::Account;
 use self::log::{Log, Write};
 pub(crate) use self::record::closing_event;
 use super::keepsake::Keepsake;
@@ -20,7 +23,7 @@ use crate::admission::Permit;
 use crate::error::{Error, Result};
 use crate::journal::{Batch, Job, Record, Store};
 use crate::memory::Claim;
-use crate::outbox::CancelTask;
+use crate::outbox::{CancelTask, Outbox};
 use crate::proto::{self, Event, State, Task, TaskStatus, Update, event::Kind};
 use crate::runtime;
 use crate::telemetry::Observer;
@@ -61,6 +64,8 @@ pub(super) struct Recorder {
     /// Held for as long as the agent is being followed.
     permit: Option<Permit>,
     allowance: Allowance,
+    account: Account,
+    outbox: Outbox,
     log: Log,
     /// The size of all its events, if it is durable. Memory has a budget of its own.
     durable_size: Option<usize>,
@@ -113,7 +118,7 @@ impl Recorder {
         record: Record,
         timeline: Timeline,
         observer: Observer,
-        permit: Permit,
+        (permit, account, outbox): (Permit, Account, Outbox),
         keeping: Keeping,
         last: Option<u64>,
         claim: Arc<Claim>,
@@ -129,6 +134,8 @@ impl Recorder {
             record,
             observer,
             permit: Some(permit),
+            account,
+            outbox,
             allowance: Allowance { claim, kept: 0 },
             log: Log::new(store, is_shared, last.unwrap_or_default()),
             durable_size,
@@ -158,6 +165,7 @@ impl Recorder {
         self.log.go_back_to(last);
         self.pending = Pending { jobs: mem::take(&mut self.pending.jobs), ..Pending::default() };
         self.observer.draw_lanes(!self.timeline.is_traced_by_agent());
+        self.account.recall(&self.timeline);
         self.observer.recall(self.timeline.lanes(), self.timeline.outcome().is_some());
         self.read_clock();
         if !self.record.lost_events {
@@ -251,12 +259,17 @@ impl Recorder {
             message_id: self.record.message_id.clone(),
             conversation: self.record.conversation.clone(),
             is_durable: self.is_durable(),
+            kept_headers: self.record.kept_headers.clone(),
             ..CancelTask::default()
         }
     }
 
     pub(super) fn timeline(&self) -> &Timeline {
         &self.timeline
+    }
+
+    pub(super) fn account(&self) -> &Account {
+        &self.account
     }
 
     pub(super) fn allowance(&self) -> &Allowance {
@@ -306,8 +319,15 @@ impl Recorder {
     /// Has these stored with the next commit, if the store is durable.
     pub(super) fn add_jobs(&mut self, jobs: impl IntoIterator<Item = Job>) {
         if self.is_durable() {
-            self.pending.jobs.extend(jobs);
+            for job in jobs {
+                self.pending.jobs.retain(|earlier| earlier.id != job.id);
+                self.pending.jobs.push(job);
+            }
         }
+    }
+
+    fn news(&self) -> Vec<Job> {
+        news::jobs(&self.record, &self.pending.events, self.stored.has_outcome)
     }
 
     /// Has the next commit write down that the message must never be sent again.
@@ -425,6 +445,7 @@ impl Recorder {
     /// the store is away, and may be dropped and called again.
     pub(super) async fn commit(&mut self, handle: &Handle) -> Result<(), Stop> {
         self.update_record();
+        self.add_jobs(self.news());
         // Before anyone can see the outcome, so that a caller's next request finds the place free.
         if self.record.has_ended() || self.timeline.need() == Need::Children {
             self.permit = None;
@@ -453,6 +474,8 @@ impl Recorder {
 
     /// Gives out what the store has taken.
     pub(super) fn publish(&mut self, handle: &Handle) {
+        self.account.charge(&self.record, &self.timeline);
+        news::send(&self.outbox, self.news(), self.is_durable());
         let Pending { mut events, batch, .. } = mem::take(&mut self.pending);
         self.durable_size = self.durable_size.map(|size| size + batch.size());
         if !events.is_empty() {

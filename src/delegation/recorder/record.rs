@@ -41,9 +41,13 @@ pub(super) fn update(record: &mut Record, timeline: &Timeline, lane_changes: &mu
         delegation.outcome = timeline.outcome().cloned();
         (record.earlier, record.unsent) = (None, None);
     }
+    delegation.total_usage = Some(timeline.tally().total().into());
     delegation.update_time = Some(now);
     delegation.end_time = ended.then_some(now);
     record.skipped_events = timeline.skipped();
+    if ended {
+        forget_headers(record);
+    }
     true
 }
 
@@ -62,7 +66,15 @@ pub(super) fn end(record: &mut Record, state: State, error: proto::Error, now: T
     }
     delegation.lanes.iter_mut().filter(|lane| !lane.state().is_settled()).for_each(|lane| lane.set_state(state));
     (delegation.update_time, delegation.end_time) = (Some(now), Some(now));
+    forget_headers(record);
     (record.earlier, record.unsent) = (None, None);
+}
+
+/// Of work that has ended, only the answer to a question still needs them. A cancel has its own copy.
+fn forget_headers(record: &mut Record) {
+    if !record.delegation.state().is_question() {
+        record.kept_headers.clear();
+    }
 }
 
 /// A sequence that no reader can have been given, whatever the store has forgotten: the microseconds since the

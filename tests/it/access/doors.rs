@@ -1,10 +1,11 @@
 //! The same rules at every door.
 
 use baton::proto::erasure_service_client::ErasureServiceClient;
+use baton::proto::usage_service_client::UsageServiceClient;
 use baton::proto::{
     CancelDelegationRequest, DelegateRequest, EraseDelegationRequest, EraseUserRequest, GetAgentRequest,
-    GetDelegationRequest, ListAgentsRequest, ListDelegationsRequest, ListToolsRequest, Message, Parent, Part, Role,
-    WatchDelegationRequest,
+    GetDelegationRequest, GetUsageRequest, ListAgentsRequest, ListDelegationsRequest, ListToolsRequest, Message,
+    Parent, Part, Role, WatchDelegationRequest,
 };
 use tonic::{Request, Status};
 
@@ -208,6 +209,14 @@ impl Client<'_> {
         ]
     }
 
+    async fn spend(&self) -> Vec<String> {
+        let request = GetUsageRequest { group_by: "caller".into(), ..GetUsageRequest::default() };
+        vec![
+            shown(UsageServiceClient::new(self.0.channel()).get_usage(self.signed(request)).await),
+            self.get("/v1/usage?groupBy=caller").await,
+        ]
+    }
+
     /// Reads, watches, continues and cancels a delegation and the served task that it is a turn of.
     pub(super) async fn handles(&self, id: &str, task: &str) -> Vec<String> {
         let mut grpc = self.0.delegations();
@@ -272,6 +281,7 @@ async fn no_door_opens_without_a_valid_key() {
             client.erases_user("u").await,
         ];
         assert_each(replies.concat(), |reply| reply.contains("UNAUTHENTICATED"));
+        assert_each(client.spend().await, |reply| reply.contains("UNAUTHENTICATED"));
     }
     assert_eq!(agent.messages(), 0);
 }
@@ -304,6 +314,8 @@ async fn a_caller_sees_watches_continues_and_cancels_only_its_own_work() {
 
     let names_it = |reply: &str| reply.contains(id) || reply.contains(task);
     assert_each(alice.lists().await, names_it);
+    assert_each(alice.spend().await, |reply| reply.contains("alice"));
+    assert_each(bob.spend().await, |reply| !reply.contains("alice") && !reply.contains("UNAUTHENTICATED"));
     assert_each(bob.lists().await, |reply| !names_it(reply) && !reply.contains("UNAUTHENTICATED"));
 
     assert_each(bob.erases(id).await, is_unknown);

@@ -101,8 +101,8 @@ impl Tasks {
 
     /// The task that a client follows its work from.
     fn snapshot(&self, fold: Fold, history_length: Option<i32>) -> Task {
-        let metadata = if self.is_traced { extension::traced() } else { String::new() };
-        Task { metadata, ..fold.into_task(history_length) }
+        let task = fold.into_task(history_length);
+        if self.is_traced { Task { metadata: extension::traced(&task.metadata), ..task } } else { task }
     }
 
     async fn load(&self, id: &str) -> Result<ServedTask> {

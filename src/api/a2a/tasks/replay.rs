@@ -7,12 +7,13 @@ use tokio::sync::Mutex;
 use tokio::time::timeout;
 
 use super::super::view::{Audience, Fold, View};
+use crate::api::a2a::view::SpendReports;
 use crate::conversation::{ServedTask, Turn};
 use crate::engine::Engine;
 use crate::error::{Error, Reason, Result};
 use crate::memory::{Claim, Purpose, UNCLAIMED};
 use crate::proto::State;
-use crate::timeline::Conventions;
+use crate::timeline::{Conventions, Tally};
 
 /// How long a large task waits for those that are read before it.
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -37,7 +38,8 @@ pub(super) struct Replay {
 impl Reader<'_> {
     pub(super) fn view(&self, task: &ServedTask, turn: &Turn) -> View {
         let follow_up = turn.is_follow_up.then_some(&*turn.id);
-        View::new(&task.id, &task.context_id, follow_up, self.audience, self.conventions.clone())
+        let spend = SpendReports::new(Tally::new(self.engine.config(), &task.agent), turn.has_payer);
+        View::new(&task.id, &task.context_id, follow_up, self.audience, self.conventions.clone()).reporting(spend)
     }
 
     /// Without `artifacts` no event is read, and the task's artifacts may be incomplete.

@@ -12,11 +12,13 @@ use super::super::fault::{Kind, Result, require};
 use super::super::view::{Fold, View};
 use super::{Tasks, Updates, check_history_length, extensions_in, follow, opening_with};
 use crate::agents::a2a::extension;
+use crate::api::a2a::view::SpendReports;
 use crate::conversation::{Begun, ServedTask, Webhook};
 use crate::engine::{Events, Options, Origin};
 use crate::error::{Error, Reason};
 use crate::proto::part::Content;
 use crate::proto::{DelegateRequest, Message, Part, Role, Update};
+use crate::timeline::Tally;
 
 const MAX_ID_BYTES: usize = 256;
 /// For a client that waits, a turn is put together as it runs until its events take this much.
@@ -142,7 +144,10 @@ impl Tasks {
             }
         }
         let follow_up = earlier.is_some().then(|| events.delegation_id());
-        let view = View::new(&task_id, &context_id, follow_up, self.audience, self.conventions.clone());
+        let has_payer = !join_parent && self.load(&task_id).await.is_ok_and(|task| task.last().has_payer);
+        let spend = SpendReports::new(Tally::new(self.engine().config(), &self.agent), has_payer);
+        let view =
+            View::new(&task_id, &context_id, follow_up, self.audience, self.conventions.clone()).reporting(spend);
         let mut fold = earlier.unwrap_or_else(|| Fold::new(&task_id, &context_id));
         fold.begin(message, Some(SystemTime::now().into()));
         Ok(Opening { task_id, fold, view, events })

@@ -8,6 +8,7 @@ use super::status_at;
 use crate::agents::a2a::extension::LANE_KEY;
 use crate::proto::part::Content;
 use crate::proto::{ArtifactUpdate, Message, Part, State, Task, Update};
+use crate::timeline::SPEND_KEY;
 
 #[derive(Clone)]
 pub(crate) struct Fold {
@@ -37,6 +38,7 @@ impl Fold {
         self.move_on(State::Submitted, time);
         (message.task_id, message.context_id) = (self.task.id.clone(), self.task.context_id.clone());
         self.task.history.push(message);
+        self.task.metadata.clear();
     }
 
     /// Leaves the question that the task waited on, which goes into its history.
@@ -47,6 +49,13 @@ impl Fold {
 
     pub(crate) fn apply(&mut self, update: Update) {
         match update {
+            // A report of spend is kept for a client that polls. One that comes alone leaves the status as it is.
+            Update::Status(mut update) if update.metadata.contains(SPEND_KEY) => {
+                self.task.metadata = std::mem::take(&mut update.metadata);
+                if update.status.as_ref().is_some_and(|status| status.state().is_settled()) {
+                    self.apply(Update::Status(update));
+                }
+            }
             // A lane's status is not the task's.
             Update::Status(update) if !self.state().is_settled() && !update.metadata.contains(LANE_KEY) => {
                 self.task.status = update.status.map(|mut status| {

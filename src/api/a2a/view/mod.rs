@@ -5,6 +5,7 @@
 
 mod artifacts;
 mod fold;
+mod spend;
 #[cfg(test)]
 mod tests;
 
@@ -16,6 +17,7 @@ use prost_types::Timestamp;
 
 use self::artifacts::{Artifacts, Written, is_content};
 pub(super) use self::fold::Fold;
+pub(super) use self::spend::SpendReports;
 use crate::agents::a2a::extension;
 use crate::payload::Shared;
 use crate::proto::activity::Kind as Did;
@@ -54,6 +56,7 @@ pub(super) struct View {
     closing: Vec<Part>,
     has_messages: bool,
     has_artifacts: bool,
+    spend: Option<SpendReports>,
 }
 
 impl View {
@@ -79,7 +82,13 @@ impl View {
             closing: Vec::new(),
             has_messages: false,
             has_artifacts: false,
+            spend: None,
         }
+    }
+
+    /// A client of the lanes extension is told what is spent.
+    pub(super) fn reporting(self, spend: SpendReports) -> View {
+        View { spend: Some(spend).filter(|_| self.audience != Audience::Plain), ..self }
     }
 
     pub(super) fn has_settled(&self) -> bool {
@@ -110,7 +119,25 @@ impl View {
         self.take(event.into_whole(), out);
     }
 
-    fn take(&mut self, mut event: Event, out: &mut Vec<Update>) {
+    fn take(&mut self, event: Event, out: &mut Vec<Update>) {
+        if !self.spend.as_mut().is_some_and(|spend| spend.take(&event)) {
+            return self.show(event, out);
+        }
+        let moment = Event { time: event.time, ..Event::default() };
+        self.show(event, out);
+        // The closing status has a report of its own, and nothing may follow the last update.
+        if !self.is_over()
+            && let Some(spend) = self.spend.as_mut().filter(|spend| spend.is_due())
+        {
+            let (metadata, state) = (spend.report(None), if self.has_settled() { self.state } else { State::Working });
+            out.push(Update::Status(Box::new(StatusUpdate {
+                metadata,
+                ..self.status(&moment, "", state, Vec::new())
+            })));
+        }
+    }
+
+    fn show(&mut self, mut event: Event, out: &mut Vec<Update>) {
         if let Some(Kind::Lane(lane)) = &event.kind {
             if let Some(report) = self.report(&event) {
                 match lane.state().is_settled() {
@@ -252,7 +279,10 @@ impl View {
             }
         }
         let parts = words.map(Part::text).into_iter().chain(self.closing.drain(..)).collect();
-        let metadata = outcome.usage.map(extension::usage).unwrap_or_default();
+        let metadata = match &mut self.spend {
+            Some(spend) => spend.report(outcome.usage),
+            None => outcome.usage.map(extension::usage).unwrap_or_default(),
+        };
         Update::Status(Box::new(StatusUpdate {
             metadata,
             r#final: self.is_over(),
