@@ -15,7 +15,7 @@ use super::{Batches, Handle, Keeper, Lineage, attribution, memory_for};
 use crate::admission::Permit;
 use crate::agents::{Agent, CallContext, Outgoing, Registry};
 use crate::cluster::Cluster;
-use crate::config::{Config, Limits};
+use crate::config::Config;
 use crate::conversation::Conversations;
 use crate::error::Result;
 use crate::journal::Record;

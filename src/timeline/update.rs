@@ -8,7 +8,7 @@ use super::lanes::MAIN;
 use super::object::Object;
 use super::output::Output;
 use super::text::{Chunk, Delivery, show};
-use super::{Need, Timeline, clip, usage};
+use super::{Need, Timeline, clip};
 use crate::proto::{Artifact, Channel, Message, Part, Role, State, TaskStatus, Update, part::Content};
 
 /// Where a message stands, which decides what its text is.
