@@ -1,6 +1,6 @@
 """Runs an agent of the OpenAI Agents SDK on Baton's tools, with a scripted model: openai_agents_tools.py WAY URL CALLS
 
-WAY is `strict`, for function tools made from the strict definitions, or `mcp`. CALLS is a JSON list of [name, arguments].
+WAY is `strict`, for function tools made from the strict definitions, or `mcp`. CALLS is JSON: [[name, arguments], …].
 The model makes each call in turn. It takes `$task_id` and `$context_id` from what it has read, and under a strict
 definition it writes null for every other argument, as a real one must. This prints what it read, one JSON line a call.
 """
