@@ -35,6 +35,11 @@ impl Application {
     ) -> Result<Option<Parent>> {
         let (turn, Application { origin, request, agent, .. }) = (&asked.turn, &mut *self);
         let (it, by) = (&turn.delegation, origin.caller.clone());
+        if origin.options.is_from_model && it.outcome.as_ref().is_some_and(|outcome| outcome.is_approval()) {
+            let message =
+                format!("question {} is an approval, which only a person can decide; nothing was sent", it.id);
+            return Err(Error::new(Reason::PermissionDenied, message).with("delegation_id", &it.id));
+        }
         let is_from_inbox = !origin.options.question_id.is_empty();
         if !by.owns(turn) {
             if !request.reference_task_ids.is_empty() || ![&it.context_id, ""].contains(&&*request.context_id) {

@@ -34,6 +34,8 @@ pub(crate) struct Options {
     /// Become a lane of the parent whose token came with the request. If false, the token only counts toward
     /// `limits.depth`.
     pub(crate) join_parent: bool,
+    /// A model wrote the message, so it cannot answer an approval.
+    pub(crate) is_from_model: bool,
     /// More headers for the agent. They are never stored.
     pub(crate) headers: HeaderMap,
     /// The A2A task that Baton serves and this delegation is a turn of.
@@ -51,6 +53,7 @@ impl Default for Options {
             stream: true,
             inherit_token: false,
             join_parent: true,
+            is_from_model: false,
             headers: HeaderMap::new(),
             served_task_id: String::new(),
             served_message: None,

@@ -1,10 +1,5 @@
 //! `baton answer`: answers a question in the inbox, or decides an approval.
 
-use std::future::ready;
-use std::pin::pin;
-
-use futures_util::TryStreamExt;
-
 use super::exit::{Exit, Failure};
 use super::output::{note, one_line, say, say_json, shell_word};
 use super::{gateway, questions, request};
@@ -41,9 +36,9 @@ pub(super) async fn run(args: Args) -> Result<Exit, Failure> {
     let gateway = args.gateway.connect().await?;
     let mut decision = None;
     if args.approve || args.deny {
-        let mut named = pin!(questions::open(&gateway, String::new()).try_filter(|open| ready(open.id == args.id)));
         // One that is not in the inbox is refused by the gateway, which knows why.
-        let asked = named.try_next().await?.and_then(|question| question.input_request).unwrap_or_default();
+        let asked =
+            questions::find(&gateway, &args.id).await?.and_then(|question| question.input_request).unwrap_or_default();
         decision = Some(asked.decide(args.approve, String::new()));
     }
     let request = AnswerQuestionRequest {

@@ -2,7 +2,7 @@
 
 use super::exit::{Exit, Failure};
 use super::gateway;
-use super::output::{one_line, say, say_json, shell_word, standing, state};
+use super::output::{note, one_line, say, say_json, shell_word, standing, state};
 use crate::proto::delegation_service_client::DelegationServiceClient as Client;
 use crate::proto::{CancelDelegationRequest, Delegation, QuestionState, RemoteCancel, State};
 
@@ -30,6 +30,9 @@ pub(super) async fn run(args: Args) -> Result<Exit, Failure> {
         ended if ended.is_settled() => say(format_args!("{id} already had its outcome: {}", standing(&delegation))),
         _ => say(format_args!("{id} is being canceled")),
     }?;
+    if let Some(next) = delegation.next_turn() {
+        note(format_args!("The work went on with the answer. To stop that turn: baton cancel {}", shell_word(next)));
+    }
     if still_waits {
         let message = format!(
             "nothing was stopped: {id} has ended with a question, which can still be answered\n\

@@ -13,7 +13,7 @@ use super::exit::{Exit, Failure};
 use super::gateway::Gateway;
 use super::output::{note, one_line, printable, shell_word};
 use super::prompt::{Prompt, Reply};
-use super::questions::command_to_answer;
+use super::questions::{self, command_to_answer};
 use super::view::{self, View};
 use crate::engine::{Caller, Engine};
 use crate::error::Error;
@@ -57,6 +57,15 @@ pub(super) enum Source<'a> {
 }
 
 impl Source<'_> {
+    /// The turn that ended the call: the first, or with `has_waited` the one after the last answer.
+    async fn last_turn(self, id: String, has_waited: bool) -> Result<Delegation, Failure> {
+        let mut turn = self.get(id).await?;
+        while let Some(next) = turn.next_turn().filter(|_| has_waited) {
+            turn = self.get(next.to_owned()).await?;
+        }
+        Ok(turn)
+    }
+
     async fn get(self, id: String) -> Result<Delegation, Failure> {
         match self {
             Source::Engine(engine) => Ok(engine.delegations().get(&Caller::default(), &id).await?),
@@ -97,6 +106,8 @@ struct Follower<'a> {
     person: Option<Person<'a>>,
     id: String,
     outcome: Option<Outcome>,
+    /// The call has gone on past a question, so `id` is that of a turn that has ended.
+    has_waited: bool,
 }
 
 impl Follower<'_> {
@@ -116,9 +127,14 @@ impl Follower<'_> {
                 if let Some(outcome) = event.outcome() {
                     self.outcome = Some(outcome.clone());
                 }
-                self.id = event.delegation_id;
+                self.id.clone_from(&event.delegation_id);
                 if let Some(Kind::Question(question)) = &event.kind {
-                    self.wait_at(question, event.lane_id.is_empty()).await?;
+                    self.has_waited = true;
+                    self.wait_at(question, true).await?;
+                } else if let Some((id, person)) = event.question_id().zip(self.person.as_ref())
+                    && let Some(question) = questions::find(person.gateway, id).await?
+                {
+                    self.wait_at(&question, false).await?;
                 }
                 taken += 1;
                 next = if taken < BATCH { events.next().now_or_never() } else { None };
@@ -182,15 +198,16 @@ pub(super) async fn to_the_end<E: Into<Failure>>(
     person: Option<Person<'_>>,
 ) -> Result<Option<Ending>, Failure> {
     let mut events = pin!(events.map(|event| event.map_err(Into::into)));
-    let mut follower = Follower { view: view::for_stdout(args.json), person, id, outcome: None };
+    let mut follower = Follower { view: view::for_stdout(args.json), person, id, outcome: None, has_waited: false };
     let (Interrupt::Cancels(stop) | Interrupt::Leaves(stop)) = &interrupt;
     let ended = stop.run_until_cancelled(follower.show(&mut events)).await;
-    // With no id yet, dropping the events is the only way to cancel, and it does.
-    if ended.is_none() && matches!(interrupt, Interrupt::Cancels(_)) && !follower.id.is_empty() {
+    // With no id yet, or only that of an earlier turn, dropping the events is the only way to cancel, and it does.
+    if ended.is_none() && matches!(interrupt, Interrupt::Cancels(_)) && !follower.id.is_empty() && !follower.has_waited
+    {
         let both = futures_util::future::join(source.cancel(follower.id.clone()), follower.show(&mut events));
         let _ = time::timeout(CANCEL_TIMEOUT, both).await;
     }
-    let Follower { mut view, id, outcome, .. } = follower;
+    let Follower { mut view, id, outcome, has_waited, .. } = follower;
     let finished = view.finish().map_err(Failure::of_output);
     let Some(ended) = ended else { return Ok(None) };
     finished?;
@@ -208,7 +225,10 @@ pub(super) async fn to_the_end<E: Into<Failure>>(
     }
     match &args.save {
         // An outcome in an event leaves the bytes of files out.
-        Some(folder) => artifacts::save(folder, &source.get(id.clone()).await?.outcome.unwrap_or_default().artifacts)?,
+        Some(folder) => artifacts::save(
+            folder,
+            &source.last_turn(id.clone(), has_waited).await?.outcome.unwrap_or_default().artifacts,
+        )?,
         None if !args.json && !console::user_attended() => artifacts::mention(&outcome.artifacts),
         None => {}
     }

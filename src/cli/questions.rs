@@ -1,5 +1,6 @@
 //! `baton questions`: the inbox.
 
+use std::future::ready;
 use std::pin::pin;
 use std::time::SystemTime;
 
@@ -44,7 +45,7 @@ pub(super) async fn run(args: Args) -> Result<Exit, Failure> {
 }
 
 /// The open questions that the caller may answer, newest first. An empty `agent` stands for any.
-pub(super) fn open(gateway: &Gateway, agent: String) -> impl Stream<Item = Result<Question, Failure>> {
+fn open(gateway: &Gateway, agent: String) -> impl Stream<Item = Result<Question, Failure>> {
     let first = ListQuestionsRequest { agent, ..Default::default() };
     let pages = stream::try_unfold(Some(first), move |request| async move {
         let Some(request) = request else { return Ok::<_, Failure>(None) };
@@ -53,6 +54,11 @@ pub(super) fn open(gateway: &Gateway, agent: String) -> impl Stream<Item = Resul
         Ok(Some((stream::iter(page.questions).map(Ok), Some(next).filter(|next| !next.page_token.is_empty()))))
     });
     pages.try_flatten()
+}
+
+/// The question with this id, if it is open and the caller may answer it.
+pub(super) async fn find(gateway: &Gateway, id: &str) -> Result<Option<Question>, Failure> {
+    pin!(open(gateway, String::new()).try_filter(|open| ready(open.id == id))).try_next().await
 }
 
 /// A question is never cut to fit a row: whoever approves must see all that they approve.

@@ -3,6 +3,7 @@
 mod chats;
 mod contexts;
 mod history;
+mod mailbox;
 mod ownership;
 pub(crate) mod questions;
 mod tasks;
@@ -16,6 +17,7 @@ use uuid::Uuid;
 pub(crate) use self::chats::{Bookmark, ChatTurn, Chats, Retries, Said, Speaker, ThreadTurn, Transcript, verdict_in};
 use self::contexts::Contexts;
 pub(crate) use self::history::History;
+pub(crate) use self::mailbox::Mailbox;
 use self::questions::Questions;
 pub(crate) use self::tasks::{Begun, ServedTask, StoredTasks, TaskError, TaskFilter, TaskPage, Tasks, Turn};
 pub(crate) use self::webhooks::{Delivery, Notification, Notifier, Webhook};

@@ -20,7 +20,7 @@ pub(crate) use crate::caller::Caller;
 use crate::cluster::{Cluster, Takeover};
 use crate::config::Config;
 use crate::conversation::questions::{Inbox, Waiting};
-use crate::conversation::{Chats, Conversations, StoredTasks, Tasks};
+use crate::conversation::{Chats, Conversations, Mailbox, StoredTasks, Tasks};
 pub(crate) use crate::delegation::{Events, PUSH_PATH};
 use crate::delegation::{Keeper, Launcher, Stop, check_push_token};
 use crate::error::Result;
@@ -177,6 +177,10 @@ impl Engine {
 
     pub(crate) fn eraser(&self) -> &Arc<Eraser> {
         &self.0.eraser
+    }
+
+    pub(crate) fn mailbox(&self) -> Mailbox {
+        Mailbox::new(self.0.cluster.clone())
     }
 
     pub(crate) fn tasks(&self) -> &Arc<Tasks> {

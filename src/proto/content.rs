@@ -1,6 +1,9 @@
 //! Small questions that the generated messages can answer about themselves.
 
-use super::{Decision, Event, InputRequest, Outcome, Part, Question, State, event::Kind, part::Content};
+use super::{
+    Decision, Delegation, Event, InputRequest, Outcome, Part, Question, QuestionState, State, event::Kind,
+    part::Content,
+};
 
 impl State {
     /// Whether the turn is over: the work has ended, or waits for the caller.
@@ -90,5 +93,36 @@ impl Question {
             context_id: outcome.context_id.clone(),
             ..Question::default()
         })
+    }
+}
+
+impl Delegation {
+    /// The id of the turn that carries the answer to its question.
+    pub(crate) fn next_turn(&self) -> Option<&str> {
+        self.resolution.as_ref().map(|resolution| resolution.delegation_id.as_str()).filter(|id| !id.is_empty())
+    }
+
+    /// How its question was closed, if it was, in words that follow "its question".
+    pub(crate) fn closed_question(&self) -> Option<&'static str> {
+        match self.question_state() {
+            QuestionState::Answered => Some("has been answered"),
+            QuestionState::Withdrawn => Some("was withdrawn"),
+            QuestionState::Expired => Some("has expired"),
+            QuestionState::Open | QuestionState::Unspecified => None,
+        }
+    }
+}
+
+impl Event {
+    /// The id of the question that it brings: that for which the call waits, or that with which a lane ends.
+    pub(crate) fn question_id(&self) -> Option<&str> {
+        match self.kind.as_ref()? {
+            Kind::Question(question) => Some(&question.id),
+            // The lane of a nested delegation has an id that ends with that delegation's.
+            Kind::Outcome(outcome) if outcome.state().is_question() => {
+                self.lane_id.get(self.lane_id.len().checked_sub(uuid::fmt::Hyphenated::LENGTH)?..)
+            }
+            _ => None,
+        }
     }
 }

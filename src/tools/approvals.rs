@@ -3,9 +3,8 @@
 use serde_json::json;
 
 use crate::config::CHECK_TOOL;
-use crate::engine::{Caller, Engine};
+use crate::engine::{Engine, Origin};
 use crate::error::{Error, Reason, Result};
-use crate::proto::{Delegation, ListDelegationsRequest, QuestionState};
 
 /// What a model is told of the approval that this delegation asks for.
 pub(super) fn for_a_person(id: &str) -> String {
@@ -20,24 +19,16 @@ pub(super) fn for_a_person(id: &str) -> String {
 /// either for the decision.
 pub(super) async fn keep_from_model(
     engine: &Engine,
-    caller: &Caller,
+    origin: &mut Origin,
     agent: &str,
     task_id: &str,
     context_id: &str,
 ) -> Result<()> {
-    for (task_id, context_id) in [(task_id, ""), ("", context_id)].into_iter().filter(|ids| *ids != ("", "")) {
-        let (agent, task_id, context_id) = (agent.into(), task_id.into(), context_id.into());
-        let request = ListDelegationsRequest { agent, task_id, context_id, page_size: 1, ..Default::default() };
-        let waits = |it: &&Delegation| {
-            matches!(it.question_state(), QuestionState::Open | QuestionState::Unspecified)
-                && it.outcome.as_ref().is_some_and(|outcome| outcome.is_approval())
-        };
-        if let Some(Delegation { id, .. }) =
-            engine.delegations().list(caller, request).await?.delegations.iter().find(waits)
-        {
-            let message = format!("nothing was sent, since an approval waits there. {}", for_a_person(id));
-            return Err(Error::new(Reason::PermissionDenied, message).with("delegation_id", id));
-        }
-    }
-    Ok(())
+    // For an approval that is asked for between this look and the admission.
+    origin.options.is_from_model = true;
+    let Some(id) = engine.questions().approval_in(&origin.caller, agent, task_id, context_id).await? else {
+        return Ok(());
+    };
+    let message = format!("nothing was sent, since an approval waits there. {}", for_a_person(&id));
+    Err(Error::new(Reason::PermissionDenied, message).with("delegation_id", &id))
 }

@@ -55,7 +55,11 @@ fn schema(name: &str, config: &Config, caller: &Caller) -> Value {
     json!({"type": "object", "properties": properties, "required": required, "additionalProperties": false})
 }
 
-pub(super) async fn call(engine: &Engine, origin: Origin, call: CallToolRequest) -> Result<Shared<CallToolResponse>> {
+pub(super) async fn call(
+    engine: &Engine,
+    mut origin: Origin,
+    call: CallToolRequest,
+) -> Result<Shared<CallToolResponse>> {
     let (config, caller) = (engine.config(), origin.caller.clone());
     let mut arguments = Arguments::parse(&call.name, &call.arguments, config.limits.json_depth)?.value;
     // Models write null for an optional argument that they have no use for.
@@ -69,7 +73,7 @@ pub(super) async fn call(engine: &Engine, origin: Origin, call: CallToolRequest)
     if call.name == START_TOOL && call.decision.is_none() && call.task_id.is_empty() {
         let [agent, task_id] = ["agent", "task_id"].map(|key| text(key).unwrap_or_default());
         let context_id = text("context_id").unwrap_or_else(|| call.context_id.clone());
-        approvals::keep_from_model(engine, &caller, &agent, &task_id, &context_id).await?;
+        approvals::keep_from_model(engine, &mut origin, &agent, &task_id, &context_id).await?;
     }
     let schema = Schema::try_from(schema(&call.name, &config, &caller));
     let schema = schema.map_err(|_| Error::new(Reason::PermissionDenied, "there is no agent that you may use"))?;
@@ -96,7 +100,7 @@ pub(super) async fn call(engine: &Engine, origin: Origin, call: CallToolRequest)
             let patience = Duration::try_from_secs_f64(arguments["wait_seconds"].as_f64().unwrap_or_default());
             Shared::of(await_outcome(engine, &caller, &id, patience.unwrap_or_default()).await?)
         }
-        _ => Shared::of(engine.delegations().cancel(&caller, &id).await?),
+        _ => Shared::of(cancel(engine, &caller, &id).await?),
     };
     let is_error = call.name != CANCEL_TOOL && is_failure(delegation.state());
     let result = filled(report(&delegation), &large);
@@ -104,12 +108,34 @@ pub(super) async fn call(engine: &Engine, origin: Origin, call: CallToolRequest)
     Ok(Shared { message, large })
 }
 
+/// Cancels the latest turn of the work that began with `id`.
+pub(super) async fn cancel(engine: &Engine, caller: &Caller, id: &str) -> Result<Delegation> {
+    let mut turn = engine.delegations().cancel(caller, id).await?;
+    while let Some(next) = turn.next_turn() {
+        turn = engine.delegations().cancel(caller, next).await?;
+    }
+    Ok(turn)
+}
+
+/// The latest turn of the work that began with `id`.
+pub(super) async fn latest_turn(engine: &Engine, caller: &Caller, id: &str) -> Result<Delegation> {
+    let mut turn = engine.delegations().get(caller, id).await?;
+    while let Some(next) = turn.next_turn() {
+        match engine.delegations().get(caller, next).await {
+            // An answer closes its question just before its turn is stored.
+            Err(error) if error.reason() == Reason::UnknownDelegation => break,
+            next => turn = next?,
+        }
+    }
+    Ok(turn)
+}
+
 /// It polls, since watching would replay hours of events to learn one thing.
 async fn await_outcome(engine: &Engine, caller: &Caller, id: &str, patience: Duration) -> Result<Delegation> {
     let deadline = Instant::now() + patience;
     let mut pause = Duration::from_millis(25);
     loop {
-        let delegation = engine.delegations().get(caller, id).await?;
+        let delegation = latest_turn(engine, caller, id).await?;
         if delegation.outcome.is_some() || Instant::now() >= deadline {
             return Ok(delegation);
         }
@@ -125,6 +151,8 @@ fn report(delegation: &Delegation) -> String {
     if delegation.outcome.is_none() {
         let arguments = json!({"delegation_id": delegation.id, "wait_seconds": 30});
         report.next = format!("It is still running. For the result, call {CHECK_TOOL} with {arguments}");
+    } else if let Some(closed) = delegation.closed_question() {
+        report.next = format!("Its question {closed}, and takes no answer");
     } else if let Some(outcome) = delegation.outcome.as_ref().filter(|outcome| outcome.state().is_question()) {
         let Delegation { agent, task_id, context_id, .. } = delegation;
         let arguments = json!({"agent": agent, "task_id": task_id, "context_id": context_id, "message": ANSWER});

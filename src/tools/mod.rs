@@ -8,6 +8,7 @@ mod library;
 mod long_work;
 mod relay;
 mod result;
+mod sequel;
 mod strict;
 mod top_level;
 
@@ -23,6 +24,7 @@ pub use self::library::*;
 pub(crate) use self::relay::Relay;
 use self::result::Shape;
 pub(crate) use self::result::as_text;
+pub(crate) use self::sequel::Sequel;
 use crate::config::{DelegationMode, ToolConfig};
 use crate::engine::{Caller, Engine, Origin};
 use crate::error::{Error, Reason, Result};
@@ -84,7 +86,7 @@ async fn prepare(
             // The request's own `task_id` is a program's, which answers for what it passes on.
             if call.task_id.is_empty() || !task_id.is_empty() {
                 let context_id = if context_id.is_empty() { &call.context_id } else { &context_id };
-                approvals::keep_from_model(engine, &origin.caller, &tool.agent, &task_id, context_id).await?;
+                approvals::keep_from_model(engine, origin, &tool.agent, &task_id, context_id).await?;
             }
             let converses = arguments.converse();
             (arguments.into_message(tool, &call.task_id)?, converses)
@@ -94,11 +96,7 @@ async fn prepare(
     };
     let or = |given: String, own| if given.is_empty() { own } else { given };
     let (task_id, context_id) = (or(message.task_id, call.task_id), or(message.context_id, call.context_id));
-    origin.options.emit_handoff = tool.emit_handoff;
-    origin.options.stream = tool.mode == DelegationMode::Streaming;
-    // Those that a library's adapter has set come last.
-    let adapted = std::mem::replace(&mut origin.options.headers, headers(tool)?);
-    origin.options.headers.extend(adapted);
+    apply(tool, origin)?;
     let request = DelegateRequest {
         agent: tool.agent.clone(),
         text: message.text,
@@ -113,6 +111,16 @@ async fn prepare(
         ..DelegateRequest::default()
     };
     Ok((Shape::of(call.name, tool, converses), request))
+}
+
+/// Gives a turn the tool's settings.
+fn apply(tool: &ToolConfig, origin: &mut Origin) -> Result<()> {
+    origin.options.emit_handoff = tool.emit_handoff;
+    origin.options.stream = tool.mode == DelegationMode::Streaming;
+    // Those that a library's adapter has set come last.
+    let adapted = std::mem::replace(&mut origin.options.headers, headers(tool)?);
+    origin.options.headers.extend(adapted);
+    Ok(())
 }
 
 fn headers(tool: &ToolConfig) -> Result<HeaderMap> {

@@ -5,6 +5,7 @@ use std::task::{Context, Poll, ready};
 
 use futures_util::{Stream, StreamExt};
 
+use super::long_work::latest_turn;
 use super::result::Shape;
 use crate::config::DelegationMode;
 use crate::engine::{Caller, Engine, Events};
@@ -19,16 +20,25 @@ pub(crate) struct Relay {
     source: Option<(Events, DelegationMode, Shape)>,
     /// The result, between the outcome and the next poll.
     response: Option<Box<Shared<CallToolResponse>>>,
+    /// Even a synchronous tool relays the events that bring a question.
+    pub(crate) shows_questions: bool,
 }
 
 impl Relay {
     pub(super) fn new(events: Events, mode: DelegationMode, shape: Shape) -> Relay {
-        Relay { source: Some((events, mode, shape)), response: None }
+        Relay { source: Some((events, mode, shape)), response: None, shows_questions: false }
     }
 
     /// The stream of a call that has no events.
     pub(super) fn of(response: Shared<CallToolResponse>) -> Relay {
-        Relay { source: None, response: Some(Box::new(response)) }
+        Relay { source: None, response: Some(Box::new(response)), shows_questions: false }
+    }
+
+    /// Lets the work go on when this is dropped.
+    pub(crate) fn let_go(&mut self) {
+        if let Some((events, ..)) = &mut self.source {
+            events.let_go();
+        }
     }
 
     /// The next step toward the result, for a caller who wants that result as `call` would give it: with its files
@@ -38,13 +48,11 @@ impl Relay {
         let Shared { message, large } = self.next().await.transpose()?.ok_or_else(ended)?;
         let mut step = message.kind.ok_or_else(ended)?;
         if let Kind::Response(response) = &mut step {
-            if let Some((events, ..)) = &mut self.source {
-                events.let_go();
-            }
+            self.let_go();
             let artifacts = response.outcome.iter().flat_map(|outcome| &outcome.artifacts);
             let mut contents = artifacts.flat_map(|artifact| &artifact.parts).map(|part| &part.content);
             if contents.any(|content| matches!(content, Some(Content::Raw(bytes)) if bytes.is_empty())) {
-                response.outcome = engine.delegations().get(caller, &response.delegation_id).await?.outcome;
+                response.outcome = latest_turn(engine, caller, &response.delegation_id).await?.outcome;
             }
         }
         Ok(Shared { message: step, large })
@@ -80,7 +88,10 @@ impl Stream for Relay {
                 this.response = Some(Box::new(shape.respond(event.delegation_id.clone(), outcome)));
             }
             let is_handoff = matches!(event.kind, Some(event::Kind::Handoff(_))) && event.lane_id.is_empty();
-            if *mode == DelegationMode::Streaming || is_handoff {
+            if *mode == DelegationMode::Streaming
+                || is_handoff
+                || (this.shows_questions && event.question_id().is_some())
+            {
                 return send(Shared { message: Kind::Event(event), large });
             }
             if this.response.is_some() {

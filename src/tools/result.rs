@@ -19,6 +19,7 @@ pub(crate) fn as_text(json: &str) -> Cow<'_, str> {
 }
 
 /// How one tool words its results.
+#[derive(Clone)]
 pub(super) struct Shape {
     tool_name: String,
     format: ResultFormat,

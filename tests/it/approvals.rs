@@ -25,6 +25,16 @@ pub(crate) fn gated() -> Internal {
     })
 }
 
+/// A gateway where `agent` waits for its answers, and `top` is a supervisor that hands each line `agent TEXT` to it.
+pub(crate) async fn supervising(agent: &Internal, more: &str) -> (Gateway, (Peer, Proxy)) {
+    let door = Proxy::unconnected().await;
+    let top = Peer::spawn(python(Python::Sdk1, "tests/interop/supervisor.py").arg(door.address.to_string())).await;
+    let agents = format!("top: {{ url: '{}' }}, agent: {{ url: '{}', wait_for_answer: true }}", top.url(), agent.url());
+    let gateway = Gateway::start(&format!("agents: {{ {agents} }}\n{more}")).await;
+    door.point_at(Some(gateway.grpc));
+    (gateway, (top, door))
+}
+
 async fn asked(gateway: &Gateway) -> Outcome {
     gateway.stream(ask("agent", "go")).await.checked().clone()
 }

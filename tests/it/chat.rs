@@ -6,13 +6,13 @@ use std::path::Path;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::approvals::gated;
+use crate::approvals::{gated, supervising};
 use crate::cli::assert_ends;
 use crate::support::wire::*;
 use crate::support::*;
 
 /// Runs `baton` on a terminal. Each step waits for some text, and then types some keys.
-pub(crate) async fn typing(home: &Path, args: &[&str], steps: Value) -> Finished {
+async fn typing(home: &Path, args: &[&str], steps: Value) -> Finished {
     let mut typist = command("python3");
     typist.arg(repository("tests/interop/typist.py")).args([&steps.to_string(), env!("CARGO_BIN_EXE_baton")]);
     run(typist.args(args).env("TERM", "xterm").env("NO_COLOR", "1").env("XDG_STATE_HOME", home)).await
@@ -48,7 +48,10 @@ async fn a_chat_approves_only_on_a_plain_yes() {
         piping(&["agent", "-g", &gateway.grpc_url()], "go\nyes, but later\nno, Not today.\ngo\ny\ngo\n").await;
     assert_ends(&finished, 3, "Approve drain?");
     assert_eq!(finished.stdout, "false Not today.\ntrue\n");
-    assert_eq!(agent.runs()[3].request.decision.as_ref().unwrap().call_ids, ["delete_pod", "drain"]);
+    let (_, listed) = fetch(gateway.get("/v1/delegations")).await;
+    let (_, approved) =
+        fetch(gateway.get(&format!("/v1/delegations/{}", listed["delegations"][1]["id"].as_str().unwrap()))).await;
+    assert_eq!(approved["request"]["decision"]["callIds"], json!(["delete_pod", "drain"]));
 }
 
 #[tokio::test]
@@ -79,4 +82,15 @@ async fn a_terminal_shows_a_question_once() {
 fn redrawn(shown: &str, words: &str) -> usize {
     let rows = shown.split("\x1b[?7l").skip(1).filter_map(|rest| rest.split("\x1b[?7h").next());
     rows.map(|rows| rows.matches(words).count()).sum()
+}
+
+#[tokio::test]
+async fn a_chat_answers_in_place_while_its_agent_or_a_sub_agent_waits() {
+    let agent = gated();
+    let (gateway, _top) = supervising(&agent, "").await;
+    for (name, lines) in [("agent", "go\ny\n"), ("top", "agent go\ny\n")] {
+        let finished = piping(&[name, "-g", &gateway.grpc_url()], lines).await;
+        assert_ends(&finished, 0, "agent asks: They restart.");
+        assert_eq!(finished.stdout, "true\n");
+    }
 }

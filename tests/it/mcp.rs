@@ -10,7 +10,7 @@ use crate::support::wire::*;
 use crate::support::*;
 
 /// A client for each version and transport. The agent is named `agent` in each.
-fn clients(gateway: &Gateway, agent_url: &str, calls: Value) -> Vec<Command> {
+pub(crate) fn clients(gateway: &Gateway, agent_url: &str, calls: Value) -> Vec<Command> {
     let stdio = [env!("CARGO_BIN_EXE_baton").into(), "mcp".into(), format!("--agent=agent={agent_url}")];
     let mut clients = Vec::new();
     for mode in ["auto", "legacy"] {
@@ -26,7 +26,7 @@ fn asking(text: &str) -> Value {
     json!({"name": "agent", "arguments": {"request": text}})
 }
 
-fn rpc(gateway: &Gateway, mut message: Value) -> reqwest::RequestBuilder {
+pub(crate) fn rpc(gateway: &Gateway, mut message: Value) -> reqwest::RequestBuilder {
     message["jsonrpc"] = "2.0".into();
     gateway.post("/mcp", message).header("accept", "application/json, text/event-stream")
 }

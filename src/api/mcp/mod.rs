@@ -1,14 +1,17 @@
 //! The MCP door: the gateway's tools, over streamable HTTP and over standard input and output.
 
 mod bypass;
+mod call;
 mod content;
+mod elicitation;
+mod form;
 mod progress;
 mod sign_in;
 mod streamable;
 
 use http::{HeaderName, HeaderValue};
 use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, CallToolResult, Implementation, ListToolsResult, PaginatedRequestParams,
+    CallToolRequestParams, CallToolResponse, ContentBlock, Implementation, ListToolsResult, PaginatedRequestParams,
     ServerCapabilities, ServerConfig,
 };
 use rmcp::service::{RequestContext, ServerInitializeError};
@@ -16,22 +19,28 @@ use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
 use tokio_util::sync::CancellationToken;
 
 use self::bypass::Bypass;
-use self::progress::Progress;
+use self::call::{Call, Ending, Retry};
+use self::elicitation::Forms;
 pub(super) use self::sign_in::{METADATA_PATHS, point_to_sign_in};
 pub(super) use self::streamable::routes;
 use crate::engine::{Engine, Origin};
 use crate::error::{Error, Reason, Result};
-use crate::payload::{Payload, Shared};
-use crate::proto::stream_call_tool_response::Kind;
-use crate::proto::{self, CallToolRequest};
-use crate::tools::{self, ToolFormat};
+use crate::proto::CallToolRequest;
+use crate::tools::{self, Sequel, ToolFormat};
 
 const PATH: &str = "/mcp";
+const NO_INBOX: &str = "This server is not a gateway. Unless it shares a gateway's Valkey, the user can decide only in an \
+                        MCP client that supports elicitation.";
 
 /// Serves one client on standard input and output, until it leaves or `stop` is cancelled.
 pub(crate) async fn serve_stdio(engine: Engine, stop: CancellationToken) -> Result<()> {
-    let tools =
-        Tools { engine, origin: Origin::default(), canceled: CancellationToken::new(), bypass: Bypass::default() };
+    let tools = Tools {
+        engine,
+        origin: Origin::default(),
+        canceled: CancellationToken::new(),
+        bypass: Bypass::default(),
+        transport: Transport::Stdio,
+    };
     let broken = |why: String| Error::new(Reason::InvalidRequest, format!("standard input must speak MCP: {why}"));
     match tools.serve_with_ct(rmcp::transport::stdio(), stop).await {
         Ok(service) => service.waiting().await.map(drop).map_err(|error| broken(error.to_string())),
@@ -48,6 +57,16 @@ struct Tools {
     /// Cancels calls where rmcp cannot, because the notice came in another HTTP request.
     canceled: CancellationToken,
     bypass: Bypass,
+    transport: Transport,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Transport {
+    Stdio,
+    /// `has_forms` if the session's id says that its client shows forms.
+    Http {
+        has_forms: bool,
+    },
 }
 
 impl ServerHandler for Tools {
@@ -80,26 +99,43 @@ impl ServerHandler for Tools {
         let arguments = self.bypass.take_arguments().unwrap_or_else(given);
         let request = CallToolRequest { name: params.name.into(), arguments, ..CallToolRequest::default() };
         let names_context = tools::leaves_context_unsaid(&self.engine, &self.origin.caller, &request);
-        let calling = self.canceled.run_until_cancelled(context.ct.run_until_cancelled(self.call(request, &context)));
-        let result: CallToolResult = match Box::pin(calling).await.flatten() {
-            Some(Ok(response)) => content::of_response(response, names_context, &self.bypass),
+        let (engine, bypass, forms) = (&self.engine, &self.bypass, Forms::of(&context, self.transport));
+        let (call, mut adopted) =
+            (Call { engine, origin: self.origin_of(&context), context: &context, bypass, forms }, None);
+        let running = async {
+            let retry = params.request_state.map(|state| Retry::of(&state, params.input_responses)).transpose()?;
+            call.run(request, retry, &mut adopted).await
+        };
+        let ending = Box::pin(self.canceled.run_until_cancelled(context.ct.run_until_cancelled(running))).await;
+        match ending.flatten() {
+            Some(Ok(Ending::Form(form))) => Ok(form.into()),
+            Some(Ok(Ending::Result(response))) => {
+                let has_no_inbox = self.transport == Transport::Stdio
+                    && forms.is_none()
+                    && response.message.outcome.as_ref().is_some_and(|outcome| outcome.is_approval());
+                let mut result = content::of_response(*response, names_context, bypass);
+                result.content.extend(has_no_inbox.then(|| ContentBlock::text(NO_INBOX)));
+                Ok(result.into())
+            }
             // MCP keeps protocol errors from the model. It should see every other failure, and may mend it.
             Some(Err(error)) if error.reason() == Reason::UnknownTool => {
-                return Err(ErrorData::invalid_params(error.to_string(), None));
+                Err(ErrorData::invalid_params(error.to_string(), None))
             }
-            Some(Err(error)) => content::of_error(&error),
-            None => return Err(ErrorData::internal_error("the call was canceled", None)),
-        };
-        Ok(result.into())
+            Some(Err(error)) => Ok(content::of_error(&error).into()),
+            None => {
+                if let Some(id) = adopted
+                    && let Err(error) = Sequel::stop(engine, &self.origin.caller, &id).await
+                {
+                    tracing::warn!(delegation_id = id, %error, "the work of a canceled MCP call may go on");
+                }
+                Err(ErrorData::internal_error("the call was canceled", None))
+            }
+        }
     }
 }
 
 impl Tools {
-    async fn call(
-        &self,
-        request: CallToolRequest,
-        context: &RequestContext<RoleServer>,
-    ) -> Result<Shared<proto::CallToolResponse>> {
+    fn origin_of(&self, context: &RequestContext<RoleServer>) -> Origin {
         let mut origin = self.origin.clone();
         // `_meta` belongs to this one call, while a client's HTTP headers are often fixed for its connection.
         let meta = &context.meta;
@@ -113,22 +149,6 @@ impl Tools {
                 origin.headers.insert(HeaderName::from_static(name), value);
             }
         }
-        let Some(token) = meta.get_progress_token() else { return tools::call(&self.engine, origin, request).await };
-        let mut progress = Progress::new(token);
-        let mut relay = tools::stream(&self.engine, origin, request).await?;
-        loop {
-            let Shared { message: step, large } = relay.advance(&self.engine, &self.origin.caller).await?;
-            match step {
-                Kind::Response(message) => return Ok(Shared { message, large }),
-                Kind::Event(mut event) => {
-                    large.restore(&mut event.activities);
-                    event.activities.visit(&mut |slot| self.bypass.set_aside(slot));
-                    for notice in progress.notices(event) {
-                        // A client that has gone is noticed through the cancellation token.
-                        let _ = context.peer.notify_progress(notice).await;
-                    }
-                }
-            }
-        }
+        origin
     }
 }

@@ -19,9 +19,10 @@ use crate::error::{Error, Reason};
 pub(in crate::api) const METADATA_PATHS: [&str; 2] =
     ["/.well-known/oauth-protected-resource/mcp", "/.well-known/oauth-protected-resource"];
 
-/// Clients take the first.
+/// Clients take the first, so those of people come before those of services.
 fn issuers(config: &Config) -> Vec<&str> {
-    let tokens: Vec<_> = config.callers.values().filter_map(|caller| caller.jwt.as_ref()).collect();
+    let mut tokens: Vec<_> = config.callers.values().filter_map(|caller| caller.jwt.as_ref()).collect();
+    tokens.sort_by_key(|jwt| !jwt.per_user);
     let mut issuers = Vec::new();
     for issuer in tokens.into_iter().map(|jwt| jwt.issuer.as_str()) {
         if (issuer.starts_with("https://") || issuer.starts_with("http://")) && !issuers.contains(&issuer) {

@@ -3,7 +3,7 @@
 //!
 //! A client cancels by closing the request, or, before the version of 2026-07-28, by a notice in another request that
 //! names the call's JSON-RPC id. Clients all count those ids from the same start, so each is given a session id that
-//! holds no state and only tells them apart.
+//! tells them apart. It also says whether the client shows forms, which it declares only once.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -16,7 +16,7 @@ use axum::routing::{get, post};
 use http::{HeaderName, HeaderValue};
 use http_body_util::{BodyExt, Full};
 use parking_lot::Mutex;
-use rmcp::model::{RequestId, RequestMetaObject};
+use rmcp::model::{ClientCapabilities, RequestId, RequestMetaObject};
 use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
 use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
 use serde::Deserialize;
@@ -24,12 +24,15 @@ use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
 use super::bypass::Bypass;
-use super::{METADATA_PATHS, PATH, Tools, sign_in};
+use super::{METADATA_PATHS, PATH, Tools, Transport, elicitation, sign_in};
 use crate::api::http::{error_response, read_json};
 use crate::engine::{Caller, Engine, Origin};
 use crate::payload::values;
 
 const SESSION_ID: HeaderName = HeaderName::from_static("mcp-session-id");
+
+/// How the id of a session ends if its client shows forms.
+const HAS_FORMS: &str = ".forms";
 
 /// A call in flight: its caller's name, its session and its id.
 type Key = (String, HeaderValue, RequestId);
@@ -55,6 +58,7 @@ struct Envelope {
 #[serde(default, rename_all = "camelCase")]
 struct Params {
     request_id: Option<RequestId>,
+    capabilities: Option<ClientCapabilities>,
     #[serde(rename = "_meta")]
     meta: Option<RequestMetaObject>,
 }
@@ -72,6 +76,14 @@ async fn serve(State((engine, running)): State<(Engine, Running)>, request: Requ
     let caller = Caller::of(&head.extensions);
     let key = |id: Option<RequestId>| Some((caller.name.clone(), head.headers.get(SESSION_ID)?.clone(), id?));
     let Envelope { method, id, params } = serde_json::from_slice(&body).unwrap_or_default();
+    let origin =
+        Origin { caller: caller.clone(), headers: head.headers.clone(), claim: Some(claim), ..Origin::default() };
+    if let Some(id) = id.as_ref().filter(|_| method.is_empty())
+        && let Some(response) = Box::pin(elicitation::take_response(&engine, origin.clone(), id, body.clone())).await
+    {
+        return response;
+    }
+    let has_forms = head.headers.get(SESSION_ID).is_some_and(|id| id.as_bytes().ends_with(HAS_FORMS.as_bytes()));
     let canceled = CancellationToken::new();
     let mut entry = None;
     match method.as_str() {
@@ -84,12 +96,7 @@ async fn serve(State((engine, running)): State<(Engine, Running)>, request: Requ
         _ => {}
     }
 
-    let tools = Tools {
-        engine,
-        origin: Origin { caller, headers: head.headers.clone(), claim: Some(claim), ..Origin::default() },
-        canceled,
-        bypass: bypass.clone(),
-    };
+    let tools = Tools { engine, origin, transport: Transport::Http { has_forms }, canceled, bypass: bypass.clone() };
     // Host and Origin are checked in front of every door, against the gateway's own settings.
     let config = StreamableHttpServerConfig::default()
         .disable_allowed_hosts()
@@ -100,9 +107,13 @@ async fn serve(State((engine, running)): State<(Engine, Running)>, request: Requ
     let service =
         StreamableHttpService::new(move || Ok(tools.clone()), Arc::new(NeverSessionManager::default()), config);
     let response = service.handle(Request::from_parts(head, Full::new(body))).await;
-    let mut response = bypass.fill(response.map(Body::new), memory).await;
+    let response =
+        response.map(|body| if has_forms { elicitation::with_own_ids(Body::new(body)) } else { Body::new(body) });
+    let mut response = bypass.fill(response, memory).await;
+    let shows_forms = params.capabilities.and_then(|it| it.elicitation).is_some_and(|it| it.supports_form());
     if method == "initialize"
-        && let Ok(session) = HeaderValue::try_from(Uuid::new_v4().to_string())
+        && let Ok(session) =
+            HeaderValue::try_from(Uuid::new_v4().to_string() + if shows_forms { HAS_FORMS } else { "" })
     {
         response.headers_mut().insert(SESSION_ID, session);
     }

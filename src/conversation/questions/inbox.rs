@@ -17,7 +17,8 @@ use crate::journal::{Filter, Position, Record};
 use crate::paging::{page_size, page_token, position_in};
 use crate::payload::Shared;
 use crate::proto::{
-    AnswerQuestionRequest, DelegateRequest, Delegation, ListQuestionsRequest, ListQuestionsResponse, QuestionState,
+    AnswerQuestionRequest, DelegateRequest, Delegation, ListQuestionsRequest, ListQuestionsResponse, Question,
+    QuestionState, State,
 };
 use crate::runtime;
 use crate::telemetry::audit::audit;
@@ -96,6 +97,51 @@ impl Inbox {
 
     async fn whole_id(&self, caller: &Caller, id: &str) -> Result<String> {
         self.questions.cluster.whole_id(id, Filter::default(), |turn| self.is_known(caller, turn)).await
+    }
+
+    /// The question with this id, if it is open and the caller may answer it, and whether a call waits for that.
+    pub(crate) async fn get(&self, caller: &Caller, id: &str) -> Result<Option<(Question, bool)>> {
+        let is_theirs = |turn: &Record| {
+            turn.delegation.question_state() == QuestionState::Open
+                && rights::may_answer(caller, turn, &self.questions.approvers(&turn.delegation.agent))
+        };
+        let Some(turn) = self.questions.find(id).await?.map(|asked| asked.turn).filter(is_theirs) else {
+            return Ok(None);
+        };
+        let whole = self.questions.cluster.find(id).await?.and_then(|(whole, _)| whole.into_delegation().outcome);
+        Ok(whole.map(|outcome| (shown(&turn, outcome), turn.is_awaited)))
+    }
+
+    /// The id of an open approval that the caller knows of, among the turns of this task or this context.
+    pub(crate) async fn approval_in(
+        &self,
+        caller: &Caller,
+        agent: &str,
+        task_id: &str,
+        context_id: &str,
+    ) -> Result<Option<String>> {
+        let approvers = self.questions.approvers(agent);
+        let waits = |turn: &Record| {
+            turn.delegation.question_state() == QuestionState::Open
+                && turn.delegation.outcome.as_ref().is_some_and(|outcome| outcome.is_approval())
+                && rights::may_withdraw(caller, turn, &approvers)
+        };
+        let asking = Filter {
+            agent: agent.into(),
+            state: State::InputRequired.into(),
+            limit: STRIDE as u32,
+            ..Filter::default()
+        };
+        for (task_id, context_id) in [(task_id, ""), ("", context_id)].into_iter().filter(|ids| *ids != ("", "")) {
+            let turns = Filter { task_id: task_id.into(), context_id: context_id.into(), ..asking.clone() };
+            for turn in self.questions.cluster.list_stored(&turns).await?.iter().filter(|turn| waits(turn)) {
+                // Memory's copy of a question does not know that the durable store has closed it.
+                if self.questions.find(turn.id()).await?.is_some_and(|asked| waits(&asked.turn)) {
+                    return Ok(Some(turn.id().to_owned()));
+                }
+            }
+        }
+        Ok(None)
     }
 
     /// A question that the caller has nothing to do with is as unknown as one that never was.
