@@ -230,7 +230,7 @@ impl Admission {
             return Err(shutting_down());
         }
         conversations.check_ownership(&origin.caller, &attribution.user, request).await?;
-        if agent.transport.needs_conversation() {
+        if agent.needs_conversation() {
             *conversation = conversations.key_for(&origin.caller, request).await?;
         }
 

@@ -1,5 +1,8 @@
 //! Stands in for an agent that this gateway's config lacks, so that its work can be ended like any other.
 
+use std::net::SocketAddr;
+use std::sync::Arc;
+
 use async_trait::async_trait;
 
 use super::{CallContext, Frames, Outgoing, Reply, Transport};
@@ -14,6 +17,10 @@ fn absent() -> Error {
 
 #[async_trait]
 impl Transport for Absent {
+    fn at(&self, _: SocketAddr) -> Arc<dyn Transport> {
+        Arc::new(Absent)
+    }
+
     async fn describe(&self) -> Agent {
         Agent::default()
     }

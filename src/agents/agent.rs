@@ -2,43 +2,37 @@
 
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-use tokio::time::timeout;
+use tokio::time::Instant;
 
-use super::Transport;
 use super::absent::Absent;
-use super::breaker::Breaker;
-use super::health::LOOK;
-use crate::config::AgentConfig;
+use super::endpoints::{Connect, Endpoints, Scrutiny, USABLE};
+use crate::config::{AgentConfig, Limits};
 use crate::error::Result;
-use crate::proto::{self, Health};
+use crate::proto;
 use crate::timeline::Conventions;
 
 /// What all delegations to one agent share. A delegation keeps the agent that it started with.
 pub(crate) struct Agent {
     pub(crate) name: String,
     pub(crate) config: AgentConfig,
-    pub(crate) transport: Arc<dyn Transport>,
     pub(crate) conventions: Arc<Conventions>,
-    pub(super) breaker: Arc<Mutex<Breaker>>,
+    pub(super) endpoints: Arc<Endpoints>,
     is_absent: bool,
 }
 
 impl Agent {
-    /// It keeps the breaker of its `earlier` self, if that was about the same address.
+    /// It keeps what its `earlier` self knew of the endpoints that they have in common.
     pub(super) fn new(
         name: &str,
         config: &AgentConfig,
-        transport: Arc<dyn Transport>,
+        limits: &Limits,
+        connect: Connect<'_>,
         earlier: Option<&Arc<Agent>>,
     ) -> Result<Arc<Agent>> {
-        let same =
-            earlier.filter(|earlier| earlier.config.url == config.url && earlier.config.breaker == config.breaker);
         Ok(Arc::new(Agent {
-            breaker: same.map(|same| same.breaker.clone()).unwrap_or_default(),
             name: name.to_owned(),
             config: config.clone(),
-            transport,
+            endpoints: Endpoints::new(name, config, limits, connect, earlier.map(|earlier| &*earlier.endpoints))?,
             conventions: Arc::new(Conventions::new(config)?),
             is_absent: false,
         }))
@@ -49,9 +43,8 @@ impl Agent {
         Arc::new(Agent {
             name: name.to_owned(),
             config: config.clone(),
-            transport: Arc::new(Absent),
+            endpoints: Endpoints::only(name, config, Arc::new(Absent)),
             conventions: Arc::default(),
-            breaker: Arc::default(),
             is_absent: true,
         })
     }
@@ -60,22 +53,41 @@ impl Agent {
         self.is_absent
     }
 
-    /// Describes it after putting its endpoint to the test.
-    pub(super) async fn examine(&self) -> proto::Agent {
-        self.with_config(self.transport.examine().await)
+    /// See [`Transport::keeps_tasks`](super::Transport::keeps_tasks).
+    pub(crate) fn keeps_tasks(&self) -> bool {
+        self.endpoints.transports().all(|transport| transport.keeps_tasks())
     }
 
-    pub(super) async fn describe(&self) -> proto::Agent {
-        let found = match self.why_down().await {
-            None => self.transport.describe().await,
-            // An agent that is known to be down does not hold up a list of agents or tools.
-            Some(open) => proto::Agent {
-                health: Health::Unavailable.into(),
-                error: Some((&open).into()),
-                ..timeout(LOOK, self.transport.describe()).await.unwrap_or_default()
-            },
-        };
-        self.with_config(found)
+    /// See [`Transport::needs_conversation`](super::Transport::needs_conversation).
+    pub(crate) fn needs_conversation(&self) -> bool {
+        self.endpoints.transports().any(|transport| transport.needs_conversation())
+    }
+
+    pub(crate) async fn has_many_endpoints(&self) -> bool {
+        self.endpoints.refresh(USABLE).await;
+        self.endpoints.are_many()
+    }
+
+    /// Whether an endpoint has shown that it hides several processes.
+    pub(crate) fn is_behind_balancer(&self) -> bool {
+        self.endpoints.all().iter().any(|endpoint| endpoint.is_balancer())
+    }
+
+    /// Runs `admit` unless the breaker of every endpoint is open.
+    pub(crate) fn unless_down<T>(&self, admit: impl FnOnce(Instant) -> Result<T>) -> Result<T> {
+        self.endpoints.unless_down(admit)
+    }
+
+    pub(crate) fn breaker_is_open(&self) -> bool {
+        self.endpoints.are_all_open()
+    }
+
+    pub(super) async fn describe(&self, scrutiny: Scrutiny) -> proto::Agent {
+        self.with_config(self.endpoints.describe(scrutiny).await)
+    }
+
+    pub(super) async fn card(&self) -> proto::Agent {
+        self.with_config(self.endpoints.card().await)
     }
 
     fn with_config(&self, found: proto::Agent) -> proto::Agent {

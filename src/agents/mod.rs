@@ -3,16 +3,19 @@
 pub(crate) mod a2a;
 mod absent;
 mod agent;
-mod breaker;
-mod health;
+mod endpoints;
 mod internal;
 mod registry;
+mod route;
+mod router;
 mod transport;
 
 use std::sync::Arc;
 
 pub(crate) use agent::Agent;
 pub(crate) use registry::{Connector, Registry};
+pub(crate) use route::Route;
+pub(crate) use router::{LOST_AFTER, Router};
 pub(crate) use transport::{CallContext, Callback, Frame, Frames, Outgoing, Reply, Transport};
 
 use crate::config::{AgentConfig, Limits};

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use arc_swap::ArcSwap;
 use futures_util::future::join_all;
 
+use super::endpoints::Scrutiny;
 use super::{Agent, Transport};
 use crate::caller::Caller;
 use crate::config::{AgentConfig, Config, Limits};
@@ -53,7 +54,15 @@ impl Registry {
 
     /// The agent of stored work, which may be [absent](Agent::is_absent) here.
     pub(crate) fn get(&self, name: &str) -> Arc<Agent> {
-        self.settings.load().agents.get(name).cloned().unwrap_or_else(|| Agent::absent(name, &self.no_config))
+        self.configured(name).unwrap_or_else(|| Agent::absent(name, &self.no_config))
+    }
+
+    pub(super) fn configured(&self, name: &str) -> Option<Arc<Agent>> {
+        self.settings.load().agents.get(name).cloned()
+    }
+
+    pub(super) fn connect(&self, agent: &AgentConfig, limits: &Limits) -> Result<Arc<dyn Transport>> {
+        (self.connect)(agent, limits)
     }
 
     /// Fails unless the caller may use it.
@@ -75,12 +84,17 @@ impl Registry {
     }
 
     pub(crate) async fn describe(&self, caller: &Caller, name: &str) -> Result<proto::Agent> {
-        Ok(self.agent(caller, name)?.describe().await)
+        Ok(self.agent(caller, name)?.describe(Scrutiny::Patient).await)
     }
 
-    /// Describes an agent after putting its endpoint to the test.
+    /// What an agent's card and its config say of it. This does not ask how it is.
+    pub(crate) async fn card(&self, caller: &Caller, name: &str) -> Result<proto::Agent> {
+        Ok(self.agent(caller, name)?.card().await)
+    }
+
+    /// Describes an agent after putting its endpoints to the test.
     pub(crate) async fn examine(&self, name: &str) -> Result<proto::Agent> {
-        Ok(self.agent(&Caller::default(), name)?.examine().await)
+        Ok(self.agent(&Caller::default(), name)?.describe(Scrutiny::Thorough).await)
     }
 
     pub(crate) async fn list(&self, caller: &Caller, request: ListAgentsRequest) -> Result<ListAgentsResponse> {
@@ -90,7 +104,7 @@ impl Registry {
         let mut usable = after.map(|(_, agent)| agent).filter(|agent| caller.may_use(&agent.name));
         let page: Vec<_> = usable.by_ref().take(size).collect();
         let next_page_token = usable.next().and(page.last()).map(|last| last.name.clone()).unwrap_or_default();
-        let agents = join_all(page.into_iter().map(|agent| agent.describe())).await;
+        let agents = join_all(page.into_iter().map(|agent| agent.describe(Scrutiny::Known))).await;
         Ok(ListAgentsResponse { agents, next_page_token })
     }
 }
@@ -103,9 +117,9 @@ impl Settings {
         for (name, wanted) in &config.agents {
             let agent = match previous.and_then(|previous| previous.agents.get(name)) {
                 Some(kept) if same_limits && kept.config == *wanted => kept.clone(),
-                earlier => connect(&wanted.only_at(wanted.entries().swap_remove(0).url), &config.limits)
-                    .and_then(|transport| Agent::new(name, wanted, transport, earlier))
-                    .map_err(|error| error.of_agent(name))?,
+                earlier => {
+                    Agent::new(name, wanted, &config.limits, connect, earlier).map_err(|error| error.of_agent(name))?
+                }
             };
             agents.insert(name.clone(), agent);
         }

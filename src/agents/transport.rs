@@ -1,5 +1,6 @@
 //! What the engine asks of an agent, whatever its dialect.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -8,11 +9,11 @@ use http::HeaderMap;
 
 use crate::error::{Error, Reason, Result};
 use crate::memory::Claim;
-use crate::net::SendGate;
+use crate::net::{Affinity, SendGate};
 use crate::payload::LargeFields;
 use crate::proto::{Agent, Message, Task, Update};
 
-/// One way of speaking to one agent. It holds what calls share, such as connections, the card and credentials, and
+/// One way of speaking to one endpoint. It holds what calls share, such as connections, the card and credentials, and
 /// nothing that belongs to one delegation.
 ///
 /// Errors do not name the agent; the engine adds that. No method has a deadline of its own beyond connecting and
@@ -20,6 +21,9 @@ use crate::proto::{Agent, Message, Task, Update};
 /// been written is `Reason::StreamBroken`.
 #[async_trait]
 pub(crate) trait Transport: Send + Sync {
+    /// The same for one of the addresses behind its URL's name, with a card and connections of its own.
+    fn at(&self, address: SocketAddr) -> Arc<dyn Transport>;
+
     /// Finds the agent and describes it, without `name`. A failure is reported in `health` and `error`.
     async fn describe(&self) -> Agent;
 
@@ -34,6 +38,11 @@ pub(crate) trait Transport: Send + Sync {
 
     /// Does whatever must come before [`send`](Self::send) and cannot start any work, such as fetching the card.
     async fn prepare(&self) -> Result<()>;
+
+    /// Makes sure of a connection, if `send` would tell of a failure to connect only among its events.
+    async fn reach(&self) -> Result<()> {
+        Ok(())
+    }
 
     /// Sends the message, at most once. It tries another dialect or method only after a reply that proves that nothing
     /// ran. An agent that is not streamed from is asked to return at once.
@@ -90,6 +99,8 @@ pub(crate) struct CallContext {
     pub(crate) conversation: String,
     /// The delegation's memory, which grows for a large reply before that is read.
     pub(crate) memory: Option<Arc<Claim>>,
+    /// The conversation's cookies and connections, which its router sets.
+    pub(crate) affinity: Option<Arc<Affinity>>,
 }
 
 /// Where a task's push notifications go, and the secret that they must carry.

@@ -5,7 +5,7 @@ use console::style;
 use super::exit::{Exit, Failure};
 use super::gateway;
 use super::output::{note, one_line, say_json, say_table};
-use crate::proto::{Agent, Health, ListAgentsRequest};
+use crate::proto::{Agent, Endpoint, Health, ListAgentsRequest};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -32,19 +32,37 @@ pub(super) async fn run(args: Args) -> Result<Exit, Failure> {
     } else if agents.is_empty() {
         note("The gateway has no agents that you may use. Add one with `baton serve --agent NAME=URL`.");
     } else {
-        say_table(["NAME", "HEALTH", "SPEAKS", "ABOUT"], agents.iter().map(row).collect())?;
+        say_table(["NAME", "HEALTH", "SPEAKS", "ABOUT"], agents.iter().flat_map(rows).collect())?;
     }
     Ok(Exit::Success)
 }
 
-fn row(agent: &Agent) -> [String; 4] {
-    let health = match agent.health() {
+/// The agent, and under it its endpoints if it has several.
+fn rows(agent: &Agent) -> Vec<[String; 4]> {
+    let about = agent.error.as_ref().map_or(&agent.description, |error| &error.message);
+    let own =
+        [one_line(&agent.name), health(agent.health()), dialect(agent).unwrap_or_else(|| "-".into()), one_line(about)];
+    let endpoints = agent.endpoints.iter().filter(|_| agent.endpoints.len() > 1);
+    let endpoints = endpoints.map(|it| [String::new(), health(it.health()), String::new(), about_endpoint(it)]);
+    std::iter::once(own).chain(endpoints).collect()
+}
+
+fn health(health: Health) -> String {
+    match health {
         Health::Ready => style("ready").green(),
         Health::Unavailable => style("unavailable").red(),
         Health::Unspecified => style("unknown").yellow(),
-    };
-    let about = agent.error.as_ref().map_or(&agent.description, |error| &error.message);
-    [one_line(&agent.name), health.to_string(), dialect(agent).unwrap_or_else(|| "-".into()), one_line(about)]
+    }
+    .to_string()
+}
+
+/// Such as `http://planner-1:8000/ (version 2, weight 1, 3 running)`.
+pub(super) fn about_endpoint(endpoint: &Endpoint) -> String {
+    let Endpoint { name, weight, running, version, error, .. } = endpoint;
+    let version = if version.is_empty() { String::new() } else { format!("version {version}, ") };
+    let running = if *running == 0 { String::new() } else { format!(", {running} running") };
+    let error = error.as_ref().map(|error| format!(": {}", error.message)).unwrap_or_default();
+    one_line(&format!("{name} ({version}weight {weight}{running}){error}"))
 }
 
 /// Such as `A2A 1.0 JSONRPC`.

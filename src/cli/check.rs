@@ -120,7 +120,14 @@ fn explain(agent: &Agent, has_public_url: bool) -> String {
     fact(label("about"), &agent.description);
     fact(label("framework"), &agent.framework);
     fact(label("card"), if usable && !has_card { "none found" } else { &agent.card_url });
-    fact(label("endpoint"), &agent.endpoint_url);
+    if agent.endpoints.len() > 1 {
+        for endpoint in &agent.endpoints {
+            let name = if endpoint.health() == Health::Ready { label("endpoint") } else { style("endpoint").red() };
+            fact(name, &agents::about_endpoint(endpoint));
+        }
+    } else {
+        fact(label("endpoint"), &agent.endpoint_url);
+    }
     if usable {
         fact(label("speaks"), &agents::dialect(agent).unwrap_or_else(|| "found out on the first call".into()));
         fact(label("streaming"), if agent.streaming { "yes" } else { "no; Baton polls it, and gives the same events" });

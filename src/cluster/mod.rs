@@ -132,7 +132,8 @@ impl Cluster {
         }
     }
 
-    fn stores(&self) -> impl Iterator<Item = &Arc<dyn Store>> {
+    /// Memory first.
+    pub(crate) fn stores(&self) -> impl Iterator<Item = &Arc<dyn Store>> {
         [&self.journal.memory].into_iter().chain(&self.journal.durable)
     }
 

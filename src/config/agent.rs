@@ -17,6 +17,9 @@ pub(crate) struct AgentConfig {
     /// Several URLs, in place of `url`.
     #[serde(default)]
     pub(crate) endpoints: Vec<EndpointConfig>,
+    /// Names of a balancer's cookies that may be stored, beside those that are known by their names.
+    #[serde(default)]
+    pub(crate) affinity_cookies: Vec<String>,
     /// The deadline of attached work that names none.
     pub(crate) timeout: Option<Span>,
     /// The deadline of detached work that names none.
@@ -104,11 +107,18 @@ impl AgentConfig {
         AgentConfig { url, endpoints: Vec::new(), ..self.clone() }
     }
 
+    /// The same agent, which is sent nothing in confidence.
+    pub(crate) fn without_credentials(self) -> Self {
+        let tls = super::AgentTlsConfig { ca_file: self.tls.ca_file.clone(), ..Default::default() };
+        AgentConfig { headers: BTreeMap::new(), credentials: Default::default(), tls, ..self }
+    }
+
     /// The agent at `url`, with every default.
     pub(crate) fn at(url: Url) -> Self {
         AgentConfig {
             url,
             endpoints: Vec::new(),
+            affinity_cookies: Vec::new(),
             timeout: None,
             detached_timeout: None,
             question_timeout: None,

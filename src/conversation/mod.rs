@@ -6,6 +6,7 @@ mod history;
 mod mailbox;
 mod ownership;
 pub(crate) mod questions;
+mod routes;
 mod tasks;
 mod webhooks;
 
@@ -19,6 +20,7 @@ use self::contexts::Contexts;
 pub(crate) use self::history::History;
 pub(crate) use self::mailbox::Mailbox;
 use self::questions::Questions;
+pub(crate) use self::routes::Whereabouts;
 pub(crate) use self::tasks::{Begun, ServedTask, StoredTasks, TaskError, TaskFilter, TaskPage, Tasks, Turn};
 pub(crate) use self::webhooks::{Delivery, Notification, Notifier, Webhook};
 use crate::agents::Registry;

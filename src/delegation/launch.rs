@@ -13,7 +13,7 @@ use super::recorder::{Account, Keeping, Recorder};
 use super::token::Token;
 use super::{Batches, Handle, Keeper, Lineage, attribution, memory_for};
 use crate::admission::Permit;
-use crate::agents::{Agent, CallContext, Outgoing, Registry};
+use crate::agents::{Agent, CallContext, LOST_AFTER, Outgoing, Registry, Route, Router};
 use crate::cluster::Cluster;
 use crate::config::Config;
 use crate::conversation::Conversations;
@@ -131,7 +131,13 @@ impl Launcher {
             deadline: Some(deadline),
             conversation,
             memory: Some(claim.clone()),
+            affinity: None,
         };
+        // A caller who waits is told of a lost task before its patience with a silent one runs out.
+        let lost_after =
+            if record.delegation.detached { LOST_AFTER } else { (config.limits.stall_timeout.0 / 3).min(LOST_AFTER) };
+        let router = Router::new(self.registry.clone(), agent.clone(), call, lost_after);
+        let router = if was_sent { router.resumed(Route::of(&record)) } else { router };
         let timeline = timeline_of(&record, Some(&outgoing.message), &agent, &config);
         let handle = Handle::new(record.id().to_owned(), Lineage::of(&record, blueprint.keeping.is_durable()));
         let last = restore.map(|restore| restore.last);
@@ -153,7 +159,7 @@ impl Launcher {
         }
         Turn {
             scope: Scope::new(self.clone(), config, handle, recorder, deadline),
-            link: Link::new(agent, call, outgoing, was_sent),
+            link: Link::new(agent, router, outgoing, was_sent),
             parent_agent: blueprint.parent_agent,
             restore,
             was_sent,

@@ -1,6 +1,7 @@
 //! Opens one connection: directly, or through the proxy that the environment names.
 
 use std::io::{self, IoSlice};
+use std::net::SocketAddr;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -13,6 +14,7 @@ use hyper_util::client::proxy::matcher::Intercept;
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tonic::codegen::{Service, StdError};
+use url::Url;
 
 use super::proxy::Proxies;
 use super::tls::{Tls, Trust};
@@ -27,15 +29,38 @@ pub(super) struct Connector {
     /// `None` for the connection to a proxy itself.
     proxies: Option<Arc<Proxies>>,
     http2: bool,
+    pin: Option<Arc<PinnedHost>>,
+}
+
+/// A host whose connections all go to one machine.
+struct PinnedHost {
+    host: String,
+    /// This port becomes that of `address`. Any other stays, as when a card names a port for gRPC.
+    port: Option<u16>,
+    address: SocketAddr,
 }
 
 impl Connector {
     pub(super) fn new(tls: Tls) -> Connector {
-        Connector { tls: Arc::new(tls), proxies: Some(Arc::new(Proxies::from_env())), http2: false }
+        Connector { tls: Arc::new(tls), proxies: Some(Arc::new(Proxies::from_env())), http2: false, pin: None }
     }
 
     pub(super) fn for_http2(&self) -> Connector {
         Connector { http2: true, ..self.clone() }
+    }
+
+    pub(super) fn pinned(&self, url: &Url, address: SocketAddr) -> Connector {
+        let pin = PinnedHost {
+            host: url.host_str().unwrap_or_default().to_owned(),
+            port: url.port_or_known_default(),
+            address,
+        };
+        Connector { pin: Some(Arc::new(pin)), ..self.clone() }
+    }
+
+    fn pinned_address(&self, uri: &Uri) -> Option<SocketAddr> {
+        let pin = self.pin.as_ref().filter(|pin| uri.host() == Some(&*pin.host))?;
+        Some(if pin.port == Some(port(uri)) { pin.address } else { SocketAddr::new(pin.address.ip(), port(uri)) })
     }
 
     /// What a request must carry itself, because a proxy forwards it rather than tunnels it.
@@ -44,7 +69,7 @@ impl Connector {
     }
 
     fn proxy_for(&self, uri: &Uri) -> Option<Intercept> {
-        self.proxies.as_ref()?.for_uri(uri)
+        self.proxies.as_ref().filter(|_| self.pinned_address(uri).is_none())?.for_uri(uri)
     }
 
     /// It has no time limit of its own: see [`in_time`].
@@ -55,7 +80,13 @@ impl Connector {
                 let failed = || format!("the proxy at {place} failed: {}", root_cause(&*error)).into();
                 shortage::behind(&*error).map_or_else(failed, StdError::from)
             })?,
-            None => Link { io: Box::new(tcp::connect(host(uri), port(uri)).await?), forwarded: false },
+            None => {
+                let stream = match self.pinned_address(uri) {
+                    Some(address) => tcp::connect_any(vec![address]).await?,
+                    None => tcp::connect(host(uri), port(uri)).await?,
+                };
+                Link { io: Box::new(stream), forwarded: false }
+            }
         };
         if !is_https(uri) {
             return Ok(link);
@@ -67,7 +98,8 @@ impl Connector {
         if !matches!(proxy.uri().scheme_str(), Some("http" | "https")) {
             return Err("only http:// and https:// proxies are supported".into());
         }
-        let mut to_proxy = Connector { tls: Arc::new(Tls::new(Trust::default())?), proxies: None, http2: false };
+        let mut to_proxy =
+            Connector { tls: Arc::new(Tls::new(Trust::default())?), proxies: None, http2: false, pin: None };
         if !is_https(uri) && !self.http2 {
             return Ok(Link { forwarded: true, ..to_proxy.call(proxy.uri().clone()).await?.into_inner() });
         }

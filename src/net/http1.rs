@@ -33,6 +33,8 @@ use crate::error::{Error, Reason, Result};
 /// A message that is written just as the agent closes an idle connection can be neither confirmed nor sent again.
 /// Gunicorn closes after 2 s, and Uvicorn and Node after 5 s, so Baton lets go first.
 const IDLE_TIMEOUT: Duration = Duration::from_millis(1500);
+/// How long a conversation's own connection is kept for its next poll, which may be repeated if it meets a close.
+const POLL_IDLE_TIMEOUT: Duration = Duration::from_secs(10);
 /// The most that one connection reads ahead, which is also the limit on a reply's headers.
 const READ_BUFFER: usize = 32 << 10;
 /// How long a new connection to a failing origin must stay open before it is believed.
@@ -49,6 +51,7 @@ struct Idle {
     /// Each origin's connections with the time that they fell idle, oldest first.
     by_origin: HashMap<Arc<str>, Vec<(Box<Connection>, Instant)>>,
     is_swept: bool,
+    is_for_polling: bool,
 }
 
 struct Connection {
@@ -79,6 +82,11 @@ impl Client {
         Client { connector, attempts: Attempts::default(), idle: Arc::default() }
     }
 
+    pub(super) fn for_polling(self) -> Client {
+        self.idle.lock().is_for_polling = true;
+        self
+    }
+
     /// Sends a request once. It moves to another connection only if none of it was written.
     pub(super) async fn send(&self, url: &Url, request: Request<Bytes>, effect: &Effect) -> Result<Response> {
         let mut request = request.map(Full::new);
@@ -88,7 +96,7 @@ impl Client {
         let (origin, uri) = (&url[..Position::AfterPort], request.uri().clone());
         let mut was_shut_out = false;
         loop {
-            let kept = self.idle.lock().take(origin);
+            let kept = self.idle.lock().take(origin, effect);
             let is_new = kept.is_none();
             let mut connection = match kept {
                 Some(connection) => connection,
@@ -151,9 +159,14 @@ impl Client {
 }
 
 impl Idle {
-    fn take(&mut self, origin: &str) -> Option<Box<Connection>> {
+    fn timeout(&self) -> Duration {
+        if self.is_for_polling { POLL_IDLE_TIMEOUT } else { IDLE_TIMEOUT }
+    }
+
+    fn take(&mut self, origin: &str, effect: &Effect) -> Option<Box<Connection>> {
         let (connection, since) = self.by_origin.get_mut(origin)?.pop()?;
-        (since.elapsed() < IDLE_TIMEOUT).then_some(connection)
+        let limit = if matches!(effect, Effect::Repeatable) { self.timeout() } else { IDLE_TIMEOUT };
+        (since.elapsed() < limit).then_some(connection)
     }
 }
 
@@ -163,8 +176,9 @@ async fn sweep(idle: Weak<Mutex<Idle>>) {
         sleep(IDLE_TIMEOUT).await;
         let Some(idle) = idle.upgrade() else { return };
         let mut idle = idle.lock();
+        let limit = idle.timeout();
         idle.by_origin.retain(|_, connections| {
-            connections.retain(|(_, since)| since.elapsed() < IDLE_TIMEOUT);
+            connections.retain(|(_, since)| since.elapsed() < limit);
             !connections.is_empty()
         });
         if idle.by_origin.is_empty() {

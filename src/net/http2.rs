@@ -113,6 +113,10 @@ impl Client {
         }
     }
 
+    pub(super) async fn reach(&self, url: &Url, uri: &Uri) -> Result<()> {
+        self.slot(url, uri).await.map(drop)
+    }
+
     async fn slot(&self, url: &Url, uri: &Uri) -> Result<Slot> {
         let name = &url[..Position::AfterPort];
         let origin = &self.origin(name);

@@ -1,5 +1,7 @@
 //! Every outbound connection: pools, proxies, TLS and credentials.
 
+mod addresses;
+mod affinity;
 mod attempts;
 mod body;
 pub(crate) mod cache;
@@ -18,6 +20,7 @@ pub(crate) mod shortage;
 mod tcp;
 mod tls;
 
+use std::net::SocketAddr;
 use std::sync::{Arc, LazyLock, Weak};
 
 use bytes::Bytes;
@@ -26,6 +29,8 @@ use parking_lot::Mutex;
 use tokio::runtime::{self, Handle};
 use url::{Position, Url};
 
+pub(crate) use self::addresses::{addresses_of, has_own_addresses, is_private};
+pub(crate) use self::affinity::Affinity;
 pub(crate) use self::body::{Body, next_chunk, read_rest};
 pub(crate) use self::client::{Client, Request};
 use self::connect::Connector;
@@ -41,6 +46,7 @@ pub(crate) type Response = http::Response<Body>;
 
 /// All connections that have the same TLS settings.
 pub(crate) struct Pool {
+    connector: Connector,
     /// For all but gRPC, since a token costs least on a connection that its reader drives.
     http1: http1::Client,
     http2: http2::Client,
@@ -65,7 +71,27 @@ impl Pool {
     }
 
     fn new(connector: Connector) -> Pool {
-        Pool { http2: http2::Client::new(connector.for_http2()), http1: http1::Client::new(connector) }
+        Pool {
+            http2: http2::Client::new(connector.for_http2()),
+            http1: http1::Client::new(connector.clone()),
+            connector,
+        }
+    }
+
+    /// A pool like this one, whose connections to the host of `url` go to `address`, and never through a proxy.
+    pub(crate) fn pinned(&self, url: &Url, address: SocketAddr) -> Arc<Pool> {
+        Arc::new(Pool::new(self.connector.pinned(url, address)))
+    }
+
+    /// A pool like this one for one conversation. It keeps a connection for as long as the pauses between polls.
+    fn apart(&self) -> Arc<Pool> {
+        let pool = Pool::new(self.connector.clone());
+        Arc::new(Pool { http1: pool.http1.for_polling(), ..pool })
+    }
+
+    /// Makes sure of an HTTP/2 connection, and sends nothing.
+    pub(crate) async fn reach(&self, url: &Url) -> Result<()> {
+        self.http2.reach(url, &uri_of(url)?).await
     }
 
     /// Sends a request once. It moves to another connection only if the first provably did not take it.

@@ -17,7 +17,11 @@ const HEAD_START: Duration = Duration::from_millis(250);
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
 
 pub(super) async fn connect(host: &str, port: u16) -> io::Result<TcpStream> {
-    let stream = first_to_answer(resolve(host, port).await?).await?;
+    connect_any(resolve(host, port).await?).await
+}
+
+pub(super) async fn connect_any(addresses: Vec<SocketAddr>) -> io::Result<TcpStream> {
+    let stream = first_to_answer(addresses).await?;
     stream.set_nodelay(true)?;
     let keep_alive = TcpKeepalive::new().with_time(KEEP_ALIVE).with_interval(KEEP_ALIVE).with_retries(3);
     // Some sandboxes lack these options, and a connection is of use without them.
@@ -27,7 +31,7 @@ pub(super) async fn connect(host: &str, port: u16) -> io::Result<TcpStream> {
     Ok(stream)
 }
 
-async fn resolve(host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
+pub(super) async fn resolve(host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
     if let Ok(ip) = host.parse() {
         return Ok(vec![SocketAddr::new(ip, port)]);
     }

@@ -4,12 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use bytes::Bytes;
+use http::HeaderMap;
 use parking_lot::Mutex;
 use prost::Message as _;
 use tokio::time::timeout;
 
 use super::{Attempt, Handler, OWN_LEASE, Vault, age_of, micros};
-use crate::agents::{Agent, CallContext, Frames, Outgoing, Registry};
+use crate::agents::{Agent, CallContext, Frames, LOST_AFTER, Outgoing, Registry, Route, Router};
 use crate::backoff::Backoff;
 use crate::cluster::Cluster;
 use crate::error::{Error, Reason, Result};
@@ -45,12 +47,41 @@ pub(crate) struct CancelTask {
     /// The agent has shown that nothing runs, and only that is left to be recorded.
     #[prost(bool, tag = "7")]
     pub(crate) is_gone: bool,
+    /// The [`Route`] to the process that has the task.
+    #[prost(bytes = "bytes", tag = "8")]
+    pub(crate) route: Bytes,
     /// As in the record.
     #[prost(bytes = "bytes", tag = "30")]
-    pub(crate) kept_headers: bytes::Bytes,
+    pub(crate) kept_headers: Bytes,
 }
 
 impl CancelTask {
+    /// For the task of this delegation.
+    pub(crate) fn of(record: &Record, is_durable: bool) -> CancelTask {
+        CancelTask {
+            task_id: record.delegation.task_id.clone(),
+            context_id: record.delegation.context_id.clone(),
+            message_id: record.message_id.clone(),
+            conversation: record.conversation.clone(),
+            route: Route::of(record).to_bytes(),
+            kept_headers: record.kept_headers.clone(),
+            is_durable,
+            ..CancelTask::default()
+        }
+    }
+
+    /// The way to the task for a process that did not start it.
+    pub(crate) fn router(&self, registry: &Arc<Registry>, agent: Arc<Agent>, headers: HeaderMap) -> Router {
+        let call = CallContext {
+            headers: Arc::new(headers),
+            conversation: self.conversation.clone(),
+            ..CallContext::default()
+        };
+        let router = Router::new(registry.clone(), agent, call, LOST_AFTER).resumed(Route::read(&self.route));
+        router.end();
+        router
+    }
+
     pub(crate) fn job(&self, record: &Record) -> Job {
         let (now, whose) = (runtime::micros(), if self.unless_followed { "stale-task" } else { "task" });
         let naming = if self.task_id.is_empty() { NAMING_PATIENCE } else { Duration::ZERO };
@@ -72,9 +103,8 @@ impl CancelTask {
 
 /// What the process that started a task has, and the journal has not.
 pub(crate) struct Session {
-    pub(crate) agent: Arc<Agent>,
-    /// With the headers of the call.
-    pub(crate) call: CallContext,
+    /// With the headers and the cookies of the call.
+    pub(crate) router: Arc<Router>,
     /// Some agents freeze a task whose client has gone, so its stream stays open for the first attempt.
     pub(crate) stream: Option<Frames>,
 }
@@ -84,7 +114,7 @@ pub(super) struct TaskCanceler {
     cluster: Arc<Cluster>,
     telemetry: Arc<Telemetry>,
     vault: Arc<Vault>,
-    session: Option<(Arc<Agent>, CallContext)>,
+    session: Option<Arc<Router>>,
     stream: Mutex<Option<Frames>>,
 }
 
@@ -100,7 +130,7 @@ impl TaskCanceler {
         vault: &Arc<Vault>,
         session: Option<Session>,
     ) -> TaskCanceler {
-        let (session, stream) = session.map(|Session { agent, call, stream }| ((agent, call), stream)).unzip();
+        let (session, stream) = session.map(|Session { router, stream }| (router, stream)).unzip();
         let (registry, cluster, telemetry) = (registry.clone(), cluster.clone(), telemetry.clone());
         TaskCanceler {
             registry,
@@ -154,12 +184,12 @@ impl Handler for TaskCanceler {
             }
             return attempt;
         }
-        let (agent, call) = self.session.clone().unwrap_or_else(|| {
+        let router = self.session.clone().unwrap_or_else(|| {
             let agent = self.registry.get(&job.agent);
-            let headers = Arc::new(self.vault.open_headers(&agent, &cancel.kept_headers));
-            (agent, CallContext { headers, conversation: cancel.conversation.clone(), ..CallContext::default() })
+            let headers = self.vault.open_headers(&agent, &cancel.kept_headers);
+            Arc::new(cancel.router(&self.registry, agent, headers))
         });
-        let stopped = timeout(ATTEMPT, stop(&agent, &call, &mut cancel)).await;
+        let stopped = timeout(ATTEMPT, stop(&router, &mut cancel)).await;
         job.body = cancel.encode_to_vec().into();
         match stopped.unwrap_or_else(|_| Err(Error::new(Reason::AgentUnavailable, "it did not answer"))) {
             Ok(()) => Attempt::Done,
@@ -204,7 +234,7 @@ fn state_after(has_succeeded: bool) -> RemoteCancel {
 }
 
 /// Succeeds if the agent takes the cancel, or the task is over.
-async fn stop(agent: &Agent, call: &CallContext, cancel: &mut CancelTask) -> Result<()> {
+async fn stop(router: &Router, cancel: &mut CancelTask) -> Result<()> {
     let is_over = |task: &crate::proto::Task| {
         task.status.as_ref().is_some_and(|status| status.state().is_settled() && !status.state().is_question())
     };
@@ -212,19 +242,19 @@ async fn stop(agent: &Agent, call: &CallContext, cancel: &mut CancelTask) -> Res
         let (message_id, context_id) = (cancel.message_id.clone(), cancel.context_id.clone());
         let sent =
             Outgoing { message: Message { message_id, context_id, ..Message::default() }, ..Outgoing::default() };
-        match agent.transport.find(call, &sent).await?.filter(|task| !task.id.is_empty()) {
+        match router.find(&sent).await?.filter(|task| !task.id.is_empty()) {
             Some(task) if is_over(&task) => return Ok(()),
             Some(task) => cancel.task_id = task.id,
             None => return Err(Error::new(Reason::DeliveryUnknown, "the agent never named a task")),
         }
     }
-    let refusal = match agent.transport.cancel(call, &cancel.task_id).await {
+    let refusal = match router.cancel(&cancel.task_id).await {
         Err(error) if error.reason() == Reason::AgentUnreachable => return Err(error),
         Err(error) if error.reason() != Reason::TaskNotFound => error,
         _ => return Ok(()),
     };
     // Agents refuse to cancel a task that has ended, each with an error of its own.
-    match agent.transport.get(call, &cancel.task_id).await {
+    match router.get(&cancel.task_id).await {
         Ok(task) if is_over(&task) => Ok(()),
         Err(error) if error.reason() == Reason::TaskNotFound => Ok(()),
         Err(error) if error.reason().is_transient() => Err(error),

@@ -181,7 +181,7 @@ impl Outbox {
         self.0.shutdown.spawn(async move {
             let slot = outbox.0.own_jobs.try_acquire();
             // Another gateway may have the agent.
-            let has_agent = session.as_ref().is_none_or(|session| !session.agent.is_absent());
+            let has_agent = session.as_ref().is_none_or(|session| !session.router.agent().is_absent());
             outbox.work_on(job, is_stored, slot.is_ok() && has_agent, session).await;
         });
     }

@@ -1,5 +1,6 @@
 //! The simulated agents, and the [`Transport`] by which one gateway process reaches them.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,6 +20,9 @@ use crate::agents::{CallContext, Frame, Frames, Outgoing, Reply, Transport};
 use crate::error::{Error, Reason, Result};
 use crate::proto::{self, Artifact, ArtifactUpdate, Message, Part, Role, State, StatusUpdate, TaskStatus, Update};
 
+/// The most processes that serve one agent. They share no tasks.
+pub(super) const REPLICAS: usize = 3;
+
 /// All the agents' tasks, by their number, and the state of the network toward them.
 #[derive(Default)]
 pub(super) struct Agents {
@@ -29,9 +33,14 @@ pub(super) struct Agents {
     pub(super) second_answers: Vec<String>,
     /// The questions that people were told they had withdrawn.
     pub(super) withdrawn: Vec<String>,
+    /// How many cuts there are now of each replica alone.
+    pub(super) replica_cuts: [u32; REPLICAS],
+    /// What a replica was sent about a task that lives on another.
+    pub(super) strays: Vec<String>,
 }
 
 pub(super) struct Task {
+    pub(super) replica: usize,
     pub(super) turns: Vec<Turn>,
     pub(super) state: State,
     artifacts: Vec<Artifact>,
@@ -70,8 +79,9 @@ pub(super) fn data_of(work: &Work) -> Part {
 }
 
 impl Agents {
-    pub(super) fn cut_streams(&mut self) {
-        for task in &mut self.tasks {
+    /// Those of one replica, or all.
+    pub(super) fn cut_streams(&mut self, replica: Option<usize>) {
+        for task in self.tasks.iter_mut().filter(|task| replica.is_none_or(|replica| task.replica == replica)) {
             task.streams.drain(..).chain(task.silenced.drain(..)).for_each(|stream| _ = stream.send(Item::Cut));
         }
     }
@@ -80,9 +90,13 @@ impl Agents {
         self.tasks.iter_mut().for_each(|task| task.silenced.append(&mut task.streams));
     }
 
-    fn find(&mut self, id: &str) -> Result<(usize, &mut Task)> {
-        let task = id.parse().ok().and_then(|number| Some((number, self.tasks.get_mut(number)?)));
-        task.ok_or_else(|| Error::new(Reason::TaskNotFound, "no such task"))
+    fn is_cut(&self, replica: usize) -> bool {
+        self.cuts + self.replica_cuts[replica] > 0
+    }
+
+    fn find(&mut self, replica: usize, id: &str) -> Result<(usize, &mut Task)> {
+        let task = id.parse::<usize>().ok().and_then(|number| Some((number, self.tasks.get_mut(number)?)));
+        task.filter(|(_, task)| task.replica == replica).ok_or_else(|| Error::new(Reason::TaskNotFound, "no such task"))
     }
 }
 
@@ -164,7 +178,9 @@ async fn run(world: Arc<World>, number: usize, work: Arc<Work>, headers: HeaderM
     world.note(format_args!("task {number} of {} is {state:?}", work.key));
 }
 
+#[derive(Clone)]
 pub(super) struct Wire {
+    pub(super) replica: usize,
     pub(super) world: Arc<World>,
     pub(super) kind: AgentKind,
     pub(super) process: Process,
@@ -190,7 +206,7 @@ fn frames(items: mpsc::UnboundedReceiver<Item>) -> Frames {
 impl Wire {
     async fn connect(&self) -> Result<()> {
         sleep(host::dice().millis(0..5)).await;
-        let is_cut = self.world.agents.lock().cuts > 0;
+        let is_cut = self.world.agents.lock().is_cut(self.replica);
         if is_cut { Err(Error::new(Reason::AgentUnreachable, "the connection was refused")) } else { Ok(()) }
     }
 
@@ -200,10 +216,21 @@ impl Wire {
         let mut agents = self.world.agents.lock();
         let number = if message.task_id.is_empty() {
             let (turns, artifacts, streams, silenced) = Default::default();
-            agents.tasks.push(Task { turns, state: State::Working, artifacts, streams, silenced, runner: None });
+            agents.tasks.push(Task {
+                replica: self.replica,
+                turns,
+                state: State::Working,
+                artifacts,
+                streams,
+                silenced,
+                runner: None,
+            });
             agents.tasks.len() - 1
         } else {
-            match agents.find(&message.task_id)? {
+            if agents.find(self.replica, &message.task_id).is_err() {
+                agents.strays.push(format!("replica {} was sent {}, whose task is on another", self.replica, work.key));
+            }
+            match agents.find(self.replica, &message.task_id)? {
                 (number, task) if task.state.is_question() => number,
                 (_, task) => {
                     let is_second = task.turns.len() > 1;
@@ -225,7 +252,12 @@ impl Wire {
             named: None,
             completed: None,
         });
-        self.world.note(format_args!("task {number} gets {} of {}", work.key, &token[..36]));
+        self.world.note(format_args!(
+            "task {number} on replica {} gets {} of {}",
+            self.replica,
+            work.key,
+            &token[..36]
+        ));
         task.runner = Some(tokio::spawn(run(self.world.clone(), number, work, headers)).abort_handle());
         Ok(number)
     }
@@ -233,6 +265,10 @@ impl Wire {
 
 #[async_trait]
 impl Transport for Wire {
+    fn at(&self, address: SocketAddr) -> Arc<dyn Transport> {
+        Arc::new(Wire { replica: address.port().into(), ..self.clone() })
+    }
+
     async fn describe(&self) -> proto::Agent {
         proto::Agent::default()
     }
@@ -255,7 +291,9 @@ impl Transport for Wire {
         };
         sleep(naming).await;
         let snapshot = items.recv().await;
-        let (Some(Item::Update(snapshot)), 0) = (snapshot, self.world.agents.lock().cuts) else { return Err(broken()) };
+        let (Some(Item::Update(snapshot)), false) = (snapshot, self.world.agents.lock().is_cut(self.replica)) else {
+            return Err(broken());
+        };
         self.world.agents.lock().tasks[number].turns[turn].named = Some(host::elapsed());
         let (first, streamed) = (stream::iter([Ok(Frame::Update(snapshot))]), self.kind != AgentKind::Polled);
         Ok(Reply { frames: if streamed { first.chain(frames(items)).boxed() } else { first.boxed() }, streamed })
@@ -268,13 +306,13 @@ impl Transport for Wire {
         }
         self.connect().await?;
         let mut agents = self.world.agents.lock();
-        let (number, task) = agents.find(task_id)?;
+        let (number, task) = agents.find(self.replica, task_id)?;
         if task.state.is_settled() { Err(unsupported()) } else { Ok(frames(task.open_stream(number))) }
     }
 
     async fn get(&self, _: &CallContext, task_id: &str) -> Result<proto::Task> {
         self.connect().await?;
-        self.world.agents.lock().find(task_id).map(|(number, task)| task.snapshot(number))
+        self.world.agents.lock().find(self.replica, task_id).map(|(number, task)| task.snapshot(number))
     }
 
     fn conceal(&self, _: &CallContext, _: &mut Message) {}
@@ -282,7 +320,7 @@ impl Transport for Wire {
     async fn cancel(&self, _: &CallContext, task_id: &str) -> Result<()> {
         self.connect().await?;
         let mut agents = self.world.agents.lock();
-        let (number, task) = agents.find(task_id)?;
+        let (number, task) = agents.find(self.replica, task_id)?;
         if task.state.is_settled() && !task.state.is_question() {
             return Err(Error::new(Reason::AgentRefusedRequest, "the task has ended"));
         }
@@ -298,7 +336,9 @@ impl Transport for Wire {
         }
         self.connect().await?;
         let agents = self.world.agents.lock();
-        let has_it = |task: &Task| task.turns.iter().any(|turn| turn.message_id == outgoing.message.message_id);
+        let has_it = |task: &Task| {
+            task.replica == self.replica && task.turns.iter().any(|turn| turn.message_id == outgoing.message.message_id)
+        };
         Ok(agents.tasks.iter().position(has_it).map(|number| agents.tasks[number].snapshot(number)))
     }
 }

@@ -44,6 +44,7 @@ pub(super) fn check(world: &World, restless: &[String]) -> Verdict {
     let named = |name: &str, verdict: Verdict| verdict.map_err(|why| format!("{name}: {why}"));
     named("once", it.once())?;
     named("answered once", it.answered_once(&agents))?;
+    named("endpoints", it.endpoints(&agents.strays))?;
     named("on time", it.on_time())?;
     named("nothing left running", it.nothing_left_running())?;
     named("no silent hole", it.no_silent_hole())?;
@@ -70,7 +71,11 @@ fn hinders_the_store(fault: Fault) -> bool {
 }
 
 fn hinders_agents(fault: Fault) -> bool {
-    matches!(fault, Fault::AgentsCut(_) | Fault::StreamsSilenced)
+    matches!(fault, Fault::AgentsCut(_) | Fault::StreamsSilenced | Fault::ReplicaCut { .. })
+}
+
+fn has_left(fault: Fault) -> bool {
+    matches!(fault, Fault::ReplicaUnlisted { .. })
 }
 
 /// The answer that a lane's events add up to.
@@ -146,6 +151,38 @@ impl Evidence<'_> {
         }
         for record in self.records.values() {
             ensure!(record.delegation.question_state() != QuestionState::Open, "{} stays open", record.id());
+        }
+        Ok(())
+    }
+
+    /// An answer goes to the replica that asked, and a record names the replica that ran its turn.
+    fn endpoints(&self, strays: &[String]) -> Verdict {
+        ensure!(strays.is_empty() || self.struck(EVER, |fault| hinders_agents(fault) || has_left(fault)), "{strays:?}");
+        for (task, turn) in self.tasks.iter().flat_map(|task| task.turns.iter().map(move |turn| (task, turn))) {
+            let Some(record) = self.record_of(turn).filter(|it| !it.is_tombstone).map(|it| &it.delegation) else {
+                continue;
+            };
+            if record.state() == State::Completed {
+                let is_named = record.endpoint.ends_with(&format!(":{}", task.replica));
+                ensure!(is_named, "{} ran on replica {}, not at {:?}", turn.work.key, task.replica, record.endpoint);
+            }
+        }
+        // While any replica can be reached, a new conversation is not turned away.
+        let faults = self
+            .world
+            .struck
+            .lock()
+            .iter()
+            .filter(|it| hinders_agents(it.2) || has_left(it.2))
+            .map(|it| it.2)
+            .collect::<Vec<_>>();
+        if self.world.scenario.replicas > 1 && matches!(faults[..], [] | [Fault::ReplicaCut { .. }]) {
+            for call in self.exchanges.iter().filter(|it| !it.key.ends_with('+')) {
+                let is_refused = call.error == Some(Reason::CircuitOpen)
+                    || (call.error == Some(Reason::AgentUnreachable)
+                        && self.turns().all(|turn| turn.work.key != call.key));
+                ensure!(!is_refused, "{} did not move on to another replica", call.key);
+            }
         }
         Ok(())
     }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::agents::REPLICAS;
 use super::host::Dice;
 
 /// Callers begin within this many milliseconds.
@@ -12,6 +13,8 @@ const BUSY: u64 = 4000;
 pub(super) struct Scenario {
     /// For each gateway, the agent that its config lacks until the faults are over.
     pub(super) gateways: Vec<Option<AgentKind>>,
+    /// How many processes serve each agent.
+    pub(super) replicas: usize,
     pub(super) is_shared: bool,
     /// The store has room for only a few ended delegations.
     pub(super) is_cramped: bool,
@@ -127,6 +130,16 @@ pub(super) enum Fault {
     AgentsCut(Duration),
     /// The open streams stay open and pass nothing more.
     StreamsSilenced,
+    /// One replica of each agent cannot be reached.
+    ReplicaCut {
+        replica: usize,
+        lasts: Duration,
+    },
+    /// One replica leaves the config, and goes on running.
+    ReplicaUnlisted {
+        replica: usize,
+        lasts: Duration,
+    },
 }
 
 impl Scenario {
@@ -145,7 +158,19 @@ impl Scenario {
             let (began, spread) = (work[dice.below(work.len())].0, dice.pick(&[30, 1500, 6000, 6000]));
             faults.push((after.unwrap_or_else(|| began + dice.millis(0..spread)), fault(dice, count)));
         }
-        Scenario { gateways, is_shared: count > 1 || dice.one_in(2), is_cramped: dice.one_in(8), work, faults }
+        let (is_shared, is_cramped, replicas) = (count > 1 || dice.one_in(2), dice.one_in(8), 1 + dice.below(REPLICAS));
+        for _ in 0..dice.below(replicas) {
+            let (after, replica) = (dice.millis(0..2 * BUSY), dice.below(replicas));
+            faults.push((
+                after,
+                match dice.one_in(2) {
+                    // A longer cut would have its tasks count as lost.
+                    true => Fault::ReplicaCut { replica, lasts: dice.millis(10..4000) },
+                    false => Fault::ReplicaUnlisted { replica, lasts: dice.millis(10..20_000) },
+                },
+            ));
+        }
+        Scenario { gateways, replicas, is_shared, is_cramped, work, faults }
     }
 }
 

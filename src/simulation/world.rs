@@ -14,7 +14,7 @@ use super::callers::{Client, Exchange, Knowledge};
 use super::host::{self, Process};
 use super::scenario::{AgentKind, Ending, Fault, Scenario, Work};
 use crate::agents::Transport;
-use crate::config::{AgentConfig, Config, JournalConfig, Limits, Size, Span};
+use crate::config::{Address, AgentConfig, Config, EndpointConfig, JournalConfig, Limits, Size, Span};
 use crate::engine::Engine;
 use crate::journal::Journal;
 use crate::journal::simulated::{self, Data, Server, Trouble};
@@ -34,6 +34,8 @@ pub(super) struct World {
     pub(super) struck: Mutex<Vec<(Duration, Duration, Fault)>>,
     pub(super) log: Mutex<Vec<String>>,
     gateways: Mutex<Vec<Option<Gateway>>>,
+    /// The agents' replicas that the config names now.
+    named: Mutex<Vec<usize>>,
     work: BTreeMap<String, Arc<Work>>,
     /// Has one more owner for each caller that is not done.
     busy: Arc<()>,
@@ -54,9 +56,14 @@ fn index(work: &Arc<Work>, all: &mut BTreeMap<String, Arc<Work>>) {
     }
 }
 
-fn config(lacks: Option<AgentKind>) -> Config {
-    let agent =
-        |kind: AgentKind| (kind.name().into(), AgentConfig::at(format!("http://{}", kind.name()).parse().unwrap()));
+/// `replicas` are those that the config names. Each is at the port of its number.
+fn config(lacks: Option<AgentKind>, replicas: &[usize]) -> Config {
+    let address = |replica: &usize| Address { socket: ([10, 0, 0, 1], *replica as u16).into(), is_ready: true };
+    let agent = |kind: AgentKind| {
+        let named = EndpointConfig::at(format!("http://{}", kind.name()).parse().unwrap());
+        let endpoint = EndpointConfig { addresses: Some(replicas.iter().map(address).collect()), ..named };
+        (kind.name().into(), AgentConfig::at_endpoints(vec![endpoint]))
+    };
     let agents = AgentKind::ALL.into_iter().filter(|kind| Some(*kind) != lacks).map(agent).collect();
     Config {
         agents,
@@ -81,6 +88,7 @@ impl World {
         Arc::new(World {
             store: Server::start(journal, scenario.is_shared),
             gateways: Mutex::new(vec![None; scenario.gateways.len()]),
+            named: Mutex::new((0..scenario.replicas).collect()),
             agents: Mutex::default(),
             exchanges: Mutex::default(),
             knowledge: Mutex::default(),
@@ -112,7 +120,7 @@ impl World {
         });
         futures_util::future::join_all(faults).await;
         for gateway in self.gateways.lock().iter().flatten() {
-            gateway.engine.reconfigure(config(None)).unwrap();
+            gateway.engine.reconfigure(config(None, &self.named.lock())).unwrap();
         }
         let give_up = host::elapsed() + REST;
         while !self.restless().is_empty() && host::elapsed() < give_up {
@@ -148,9 +156,12 @@ impl World {
             let (world, own) = (self.clone(), process.clone());
             let connect = move |agent: &AgentConfig, _: &Limits| {
                 let kind = AgentKind::ALL.into_iter().find(|kind| agent.url.host_str() == Some(kind.name())).unwrap();
-                Ok(Arc::new(Wire { world: world.clone(), kind, process: own.clone() }) as Arc<dyn Transport>)
+                Ok(Arc::new(Wire { replica: 0, world: world.clone(), kind, process: own.clone() })
+                    as Arc<dyn Transport>)
             };
-            let engine = Engine::with(journal, config(self.scenario.gateways[index]), Box::new(connect)).unwrap();
+            let engine =
+                Engine::with(journal, config(self.scenario.gateways[index], &self.named.lock()), Box::new(connect))
+                    .unwrap();
             Gateway { process: process.clone(), engine, store }
         });
         self.note(format_args!("gateway {index} starts"));
@@ -215,13 +226,36 @@ impl World {
             Fault::Damage => store.damage(&mut host::dice()),
             Fault::AgentsCut(lasts) => {
                 self.agents.lock().cuts += 1;
-                self.agents.lock().cut_streams();
+                self.agents.lock().cut_streams(None);
                 sleep(lasts).await;
                 self.agents.lock().cuts -= 1;
+            }
+            Fault::ReplicaCut { replica, lasts } => {
+                self.agents.lock().replica_cuts[replica] += 1;
+                self.agents.lock().cut_streams(Some(replica));
+                sleep(lasts).await;
+                self.agents.lock().replica_cuts[replica] -= 1;
+            }
+            Fault::ReplicaUnlisted { replica, lasts } => {
+                if !self.named.lock().contains(&replica) || self.named.lock().len() == 1 {
+                    return None;
+                }
+                self.rename(|named| named.retain(|other| *other != replica));
+                sleep(lasts).await;
+                self.rename(|named| named.push(replica));
             }
             Fault::StreamsSilenced => self.agents.lock().silence_streams(),
         }
         Some(())
+    }
+
+    /// Changes which replicas every gateway's config names.
+    fn rename(&self, change: impl FnOnce(&mut Vec<usize>)) {
+        let mut named = self.named.lock();
+        change(&mut named);
+        for (gateway, lacks) in self.gateways.lock().iter().zip(&self.scenario.gateways) {
+            gateway.iter().for_each(|gateway| gateway.engine.reconfigure(config(*lacks, &named)).unwrap());
+        }
     }
 
     /// What a load balancer would pick.

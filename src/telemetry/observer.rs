@@ -32,6 +32,7 @@ struct Handoff {
     caller: String,
     user: String,
     parent_agent: String,
+    endpoint: Option<Arc<str>>,
     began: Instant,
     taken_over: bool,
     /// It is counted as started only once it is sure not to be discarded.
@@ -55,6 +56,7 @@ impl Observer {
             caller: beginning.caller.to_owned(),
             user: beginning.user.to_owned(),
             parent_agent: beginning.parent_agent.to_owned(),
+            endpoint: None,
             began: Instant::now(),
             taken_over: beginning.taken_over,
             counted: false,
@@ -123,6 +125,16 @@ impl Observer {
         }
     }
 
+    /// Notes where the work runs. The span and the log line name the last such endpoint.
+    pub(crate) fn routed(&mut self, endpoint: Arc<str>) {
+        if let Some(handoff) = &mut self.handoff {
+            if handoff.endpoint.as_ref().is_some_and(|earlier| *earlier != endpoint) {
+                handoff.note("moved");
+            }
+            handoff.endpoint = Some(endpoint);
+        }
+    }
+
     /// Notes that the agent's stream broke, and is being resumed.
     pub(crate) fn resuming(&mut self) {
         self.metrics.resumes.inc();
@@ -175,7 +187,7 @@ impl Observer {
         self.metrics.ended(outcome, reason.unwrap_or_default(), (!handoff.taken_over).then_some(took), &self.context);
         self.lanes.settle_main();
         handoff.enter(outcome.state());
-        if let Some(span) = handoff.span.take() {
+        if let Some(span) = handoff.take_span() {
             self.lanes.spans.end_handoff(span, outcome);
         }
         macro_rules! log {
@@ -188,6 +200,7 @@ impl Observer {
                     caller = some(&handoff.caller),
                     user = some(&handoff.user),
                     parent_agent = some(&handoff.parent_agent),
+                    endpoint = handoff.endpoint.as_deref(),
                     task_id = some(cut(&outcome.task_id, MAX_NAME)),
                     state = outcome.state().label(),
                     reason,
@@ -209,6 +222,14 @@ fn some(text: &str) -> Option<&str> {
 }
 
 impl Handoff {
+    fn take_span(&mut self) -> Option<BoxedSpan> {
+        let mut span = self.span.take()?;
+        if let Some(endpoint) = self.endpoint.clone().filter(|_| span.is_recording()) {
+            span.set_attribute(KeyValue::new("baton.endpoint", endpoint));
+        }
+        Some(span)
+    }
+
     fn count(&mut self, metrics: &AgentMetrics) {
         match std::mem::replace(&mut self.counted, true) {
             true => {}
@@ -237,7 +258,7 @@ impl Drop for Observer {
     fn drop(&mut self) {
         let Some(mut handoff) = self.close() else { return };
         handoff.count(&self.metrics);
-        if let Some(span) = handoff.span.take() {
+        if let Some(span) = handoff.take_span() {
             spans::abandon(span);
         }
         tracing::info!(

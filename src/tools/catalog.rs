@@ -92,7 +92,7 @@ async fn describe(
     }
     // An agent that is down keeps its tool: a model's list of tools should not change with the weather.
     let cards = join_all(undescribed.into_iter().map(|name| async move {
-        (name, engine.agents().describe(caller, name).await.map(|agent| agent.description).unwrap_or_default())
+        (name, engine.agents().card(caller, name).await.map(|agent| agent.description).unwrap_or_default())
     }));
     let cards: BTreeMap<_, _> = cards.await.into_iter().collect();
     let tool = |(name, entry): &(Cow<'_, str>, Entry<'_>)| match entry {

@@ -20,6 +20,7 @@ mod discovery;
 mod doors;
 mod durability;
 mod elicitation;
+mod endpoints;
 mod engine;
 mod examples;
 mod faults;

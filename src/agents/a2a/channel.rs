@@ -16,7 +16,7 @@ use super::failure::Failure;
 use super::metered::Metered;
 use crate::error::{Error, Reason, Result};
 use crate::memory::Claim;
-use crate::net::{Effect, causes, root_cause};
+use crate::net::{Affinity, Effect, causes, root_cause};
 
 type Response = http::Response<Metered>;
 
@@ -27,6 +27,7 @@ pub(in crate::agents) struct Channel {
     /// The server, with an HTTP scheme.
     pub(in crate::agents) url: Url,
     pub(in crate::agents) passed_on: Arc<HeaderMap>,
+    pub(in crate::agents) affinity: Option<Arc<Affinity>>,
     pub(in crate::agents) effect: Effect,
     /// The delegation's memory, which grows for a large message before that is read.
     pub(in crate::agents) memory: Option<Arc<Claim>>,
@@ -34,7 +35,7 @@ pub(in crate::agents) struct Channel {
 
 impl Channel {
     async fn send(self, request: http::Request<tonic::body::Body>) -> Result<Response> {
-        let Channel { client, mut url, passed_on, effect, memory } = self;
+        let Channel { client, mut url, passed_on, affinity, effect, memory } = self;
         let (head, body) = request.into_parts();
         // The message is kept whole so that it can be sent again after a 401.
         let body = body.collect().await.map_err(|status| Error::new(Reason::Internal, status.message()))?.to_bytes();
@@ -47,6 +48,7 @@ impl Channel {
             target,
             passed_on: &passed_on,
             conversation: "",
+            affinity: affinity.as_deref(),
             headers,
             body,
             effect: &effect,

@@ -1,5 +1,6 @@
 //! Sends HTTP requests for one agent, and keeps its credentials to its own origin.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -11,19 +12,20 @@ use super::quote::Secrets;
 use crate::config::{AgentConfig, AgentTlsConfig, Limits, Size};
 use crate::error::{Error, Reason, Result};
 use crate::net::credentials::{Credentials, Signed, basic_of};
-use crate::net::{Effect, Pool, Response, Trust, shown, uri_of};
+use crate::net::{Affinity, Effect, Pool, Response, Trust, shown, uri_of};
 
 const MAX_REDIRECTS: usize = 5;
 const USER_AGENT: HeaderValue = HeaderValue::from_static(concat!("baton/", env!("CARGO_PKG_VERSION")));
 /// Of a delegation's headers, only these go to another origin. The rest are the caller's, and may be its credentials.
 pub(in crate::agents) const TRACE_HEADERS: [&str; 3] = ["traceparent", "tracestate", "baggage"];
 
+#[derive(Clone)]
 pub(in crate::agents) struct Client {
     /// The configured URLs. The first one's origin is the only one that gets credentials.
     urls: Vec<Url>,
     home: Origin,
-    credentials: Credentials,
-    agentcore: Option<AgentCore>,
+    credentials: Arc<Credentials>,
+    agentcore: Option<Arc<AgentCore>>,
     pool: Arc<Pool>,
     /// Like `pool`, with no client certificate.
     anonymous_pool: Arc<Pool>,
@@ -49,6 +51,8 @@ pub(in crate::agents) struct Request<'a> {
     pub(in crate::agents) passed_on: &'a HeaderMap,
     /// Empty for a request of Baton's own, such as for the card.
     pub(in crate::agents) conversation: &'a str,
+    /// `None` for the same.
+    pub(in crate::agents) affinity: Option<&'a Affinity>,
     /// The binding's own headers.
     pub(in crate::agents) headers: HeaderMap,
     pub(in crate::agents) body: Bytes,
@@ -62,14 +66,25 @@ impl Client {
         Ok(Arc::new(Client {
             urls: [url].into_iter().chain(&agent.card_url).cloned().collect(),
             home: url.origin(),
-            credentials: Credentials::new(url, agent)?,
-            agentcore: is_agentcore(url).then(AgentCore::new),
+            credentials: Arc::new(Credentials::new(url, agent)?),
+            agentcore: is_agentcore(url).then(|| Arc::new(AgentCore::new())),
             pool: pool(agent.tls.clone())?,
             anonymous_pool: pool(AgentTlsConfig { ca_file: agent.tls.ca_file.clone(), ..AgentTlsConfig::default() })?,
             has_certificate: agent.tls.cert_file.is_some(),
             event_size: limits.event_size,
             json_depth: limits.json_depth,
         }))
+    }
+
+    /// The same client for one of the addresses behind its host's name. They share their tokens.
+    pub(in crate::agents) fn at(&self, address: SocketAddr) -> Arc<Client> {
+        let pinned = |pool: &Pool| pool.pinned(&self.urls[0], address);
+        Arc::new(Client { pool: pinned(&self.pool), anonymous_pool: pinned(&self.anonymous_pool), ..self.clone() })
+    }
+
+    /// Makes sure of an HTTP/2 connection to its own origin.
+    pub(in crate::agents) async fn reach(&self) -> Result<()> {
+        self.pool.reach(&self.urls[0]).await
     }
 
     pub(in crate::agents) fn has_credentials(&self) -> bool {
@@ -120,11 +135,14 @@ impl Client {
         headers.extend(basic_of(&request.target.url).map(|value| (header::AUTHORIZATION, value)));
         if is_home {
             self.credentials.apply(headers).await?;
+            request.affinity.inspect(|affinity| affinity.add_cookies(headers));
         }
         if let Some(agentcore) = &self.agentcore {
             agentcore.name_session(request.conversation, headers);
         }
         let pool = if is_home { &self.pool } else { &self.anonymous_pool };
+        let own_pool = request.affinity.and_then(|affinity| affinity.pool(pool));
+        let pool = own_pool.as_ref().unwrap_or(pool);
         let (mut moved, mut redirects, mut may_renew) = (None, 0, is_home);
         let (mut may_repeat, mut busy_replies) = (matches!(request.effect, Effect::Repeatable), 0);
         loop {
@@ -137,6 +155,9 @@ impl Client {
                 }
                 sent => sent?,
             };
+            if let Some(affinity) = request.affinity.filter(|_| is_home) {
+                affinity.take_cookies(response.headers());
+            }
             if self.agentcore.is_some() {
                 let Some(answer) = Box::pin(AgentCore::unless_busy(response)).await? else {
                     request.effect.refused();

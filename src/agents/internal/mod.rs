@@ -2,6 +2,7 @@
 
 mod steps;
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -55,6 +56,7 @@ impl Internal {
             client: self.client.clone(),
             url: self.url.clone(),
             passed_on: call.headers.clone(),
+            affinity: call.affinity.clone(),
             effect,
             memory: call.memory.clone(),
         }
@@ -124,6 +126,14 @@ fn no_tasks() -> Error {
 
 #[async_trait]
 impl Transport for Internal {
+    fn at(&self, address: SocketAddr) -> Arc<dyn Transport> {
+        Arc::new(Internal { client: self.client.at(address), url: self.url.clone(), shown: self.shown.clone() })
+    }
+
+    async fn reach(&self) -> Result<()> {
+        self.client.reach().await
+    }
+
     async fn describe(&self) -> Agent {
         let (health, error, warnings) = match self.check_health().await {
             Ok(()) => (Health::Ready, None, Vec::new()),

@@ -66,7 +66,7 @@ pub(super) async fn serve_unnamed(door: &Door, request: &Parts) -> Result<Respon
 pub(super) async fn serve(door: &Door, name: Option<&str>, request: &Parts) -> Result<Response> {
     let (agent, expose) = door.exposed(name)?;
     let config = door.engine.config();
-    let agent = door.engine.agents().describe(&Caller::default(), &agent).await?;
+    let agent = door.engine.agents().card(&Caller::default(), &agent).await?;
     let hybrid = !matches!(version_in(request), Ok(Some(Dialect::V1_0)));
     let mut card = card(&agent, &expose, &addresses(door, &config, name, request), hybrid);
     add_security(&mut card, &security_schemes(&config, &agent.name), hybrid, is_from_go(&request.headers));

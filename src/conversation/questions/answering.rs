@@ -6,10 +6,11 @@ use std::time::Duration;
 use tokio::time::timeout;
 
 use super::{Asked, Questions, closed, jobs, rights, unknown_question};
-use crate::agents::{Agent, CallContext};
+use crate::agents::Agent;
 use crate::caller::Caller;
 use crate::error::{Error, Reason, Result};
 use crate::journal::{Answerer, Closing, Filter, Record, Undelivered};
+use crate::outbox::CancelTask;
 use crate::proto::{Decision, DelegateRequest, QuestionState, Resolution};
 use crate::runtime;
 use crate::telemetry::refused;
@@ -150,7 +151,7 @@ impl Questions {
             }
             None if runtime::since(time) >= ARRIVAL => {
                 // It may have been sent, and its record lost in a failover.
-                let has_task = self.registry.get(&asked.turn.delegation.agent).transport.keeps_tasks();
+                let has_task = self.registry.get(&asked.turn.delegation.agent).keeps_tasks();
                 self.settle(asked, closing, if has_task { Undelivered::Refused } else { Undelivered::Unsent }, "").await
             }
             Some((answer, _)) if answer.delegation.state() == crate::proto::State::Working => {
@@ -178,16 +179,15 @@ impl Questions {
     /// Whether the task shows that it asks what it asked, and has not had this message.
     async fn still_waits(&self, turn: &Record, message_id: &str) -> Result<bool> {
         let agent = self.registry.get(&turn.delegation.agent);
-        let headers = self.outbox.vault().open_headers(&agent, &turn.kept_headers).into();
-        let call = CallContext { headers, conversation: turn.conversation.clone(), ..CallContext::default() };
+        let headers = self.outbox.vault().open_headers(&agent, &turn.kept_headers);
+        let router = CancelTask::of(turn, true).router(&self.registry, agent, headers);
         let slow = |_| Err(Error::new(Reason::AgentUnavailable, "it did not give the task in time"));
-        let task =
-            match timeout(ARRIVAL, agent.transport.get(&call, &turn.delegation.task_id)).await.unwrap_or_else(slow) {
-                Err(error) if matches!(error.reason(), Reason::TaskNotFound | Reason::AgentUnsupported) => {
-                    return Ok(false);
-                }
-                task => task?,
-            };
+        let task = match timeout(ARRIVAL, router.get(&turn.delegation.task_id)).await.unwrap_or_else(slow) {
+            Err(error) if matches!(error.reason(), Reason::TaskNotFound | Reason::AgentUnsupported) => {
+                return Ok(false);
+            }
+            task => task?,
+        };
         let whole = self.cluster.find(turn.id()).await?.and_then(|(turn, _)| turn.delegation.outcome);
         let asked = whole.and_then(|outcome| outcome.input_request?.message).unwrap_or_default().message_id;
         let status = task.status.unwrap_or_default();

@@ -162,17 +162,8 @@ impl Questions {
 
     fn cancels_of(&self, Asked { turn, is_durable }: &Asked) -> Vec<Job> {
         let (it, mut jobs) = (&turn.delegation, Vec::new());
-        if self.registry.get(&it.agent).transport.keeps_tasks() && !it.task_id.is_empty() {
-            let cancel = CancelTask {
-                task_id: it.task_id.clone(),
-                context_id: it.context_id.clone(),
-                message_id: turn.message_id.clone(),
-                conversation: turn.conversation.clone(),
-                is_durable: *is_durable,
-                kept_headers: turn.kept_headers.clone(),
-                ..CancelTask::default()
-            };
-            jobs.push(cancel.job(turn));
+        if self.registry.get(&it.agent).keeps_tasks() && !it.task_id.is_empty() {
+            jobs.push(CancelTask::of(turn, *is_durable).job(turn));
         }
         for child in it.lanes.iter().filter(|lane| lane.id == lane.delegation_id) {
             if child.state().is_question() {

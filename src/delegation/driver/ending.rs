@@ -31,6 +31,7 @@ impl Driver {
     pub(super) async fn end(mut self: Box<Self>, stop: Stop) {
         // Before anyone can hear of the end.
         let may_run = self.link.forbid_sending();
+        self.note_route();
         self.scope.handle.close();
         self.link.report(if let Stop::Broken(error) = &stop { Some(error) } else { None });
         let moves_on = matches!(stop, Stop::Fenced) || (matches!(stop, Stop::Shutdown) && self.machine.is_movable());

@@ -213,7 +213,7 @@ impl Driver {
         let may_push = self.machine.is_movable() && self.link.agent.config.push != PushMode::Never;
         let url = may_push.then(|| self.scope.launcher.registry.config().listen.public_url.clone()).flatten();
         let Some(url) = url else { return Ok(None) };
-        Ok(self.scope.during(self.link.agent.transport.offers_push()).await?.then_some(url))
+        Ok(self.scope.during(self.link.router.offers_push()).await?.then_some(url))
     }
 
     /// Whether to hold no stream, even if the agent has one.
@@ -226,14 +226,13 @@ impl Driver {
     pub(super) async fn ask_for_push(&mut self) -> Result<Report, Stop> {
         let Some(url) = self.push_url().await? else { return Ok(Report::AskedForPush(Err(Reason::AgentUnsupported))) };
         let (id, task_id, is_first) = (self.scope.handle.id.clone(), self.task_id(), self.callback.is_none());
-        let (store, link, callback) = (self.scope.recorder.store().clone(), &mut self.link, &mut self.callback);
+        let (store, router, callback) = (self.scope.recorder.store().clone(), &self.link.router, &mut self.callback);
         let asking = async {
-            let link = &mut *link;
             let callback = match callback {
                 Some(callback) => callback,
                 None => callback.insert(issue(store, id.clone(), url).await?.into()),
             };
-            let asked = timeout(OPTIONAL_FETCH, link.ask_for_push(&task_id, callback)).await;
+            let asked = timeout(OPTIONAL_FETCH, router.ask_for_push(&task_id, callback)).await;
             asked.unwrap_or_else(|_| Err(Error::new(Reason::AgentUnavailable, "it did not answer")))
         };
         let asked = self.scope.during(asking).await?;

@@ -9,7 +9,7 @@ use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, StreamExt};
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::agents::{Agent, CallContext, Callback, Frame, Frames, Outgoing, Reply};
+use crate::agents::{Agent, Frame, Frames, Outgoing, Reply, Router};
 use crate::conversation::History;
 use crate::delegation::token::{scrub, scrub_task};
 use crate::error::{Error, Reason, Result};
@@ -24,7 +24,7 @@ const CLOSE: Duration = Duration::from_millis(250);
 
 pub(in crate::delegation) struct Link {
     pub(super) agent: Arc<Agent>,
-    call: CallContext,
+    pub(super) router: Arc<Router>,
     outgoing: Arc<Outgoing>,
     line: Line,
     delivery: Delivery,
@@ -62,11 +62,11 @@ pub(super) enum LateTask {
 }
 
 impl Link {
-    pub(in crate::delegation) fn new(agent: Arc<Agent>, call: CallContext, outgoing: Outgoing, was_sent: bool) -> Link {
+    pub(in crate::delegation) fn new(agent: Arc<Agent>, router: Router, outgoing: Outgoing, was_sent: bool) -> Link {
         let delivery = if was_sent { Delivery::Sent } else { Delivery::Nowhere };
         Link {
             agent,
-            call,
+            router: Arc::new(router),
             outgoing: Arc::new(outgoing),
             line: Line::Closed,
             delivery,
@@ -77,12 +77,22 @@ impl Link {
     }
 
     pub(super) fn keeps_tasks(&self) -> bool {
-        self.agent.transport.keeps_tasks()
+        self.agent.keeps_tasks()
     }
 
     /// Empty unless this is a follow-up turn.
     pub(super) fn task_to_continue(&self) -> &str {
         &self.outgoing.message.task_id
+    }
+
+    /// Empty unless the request names a context.
+    pub(super) fn context_to_continue(&self) -> &str {
+        &self.outgoing.message.context_id
+    }
+
+    /// Whether the agent may have the message.
+    pub(super) fn is_sent(&self) -> bool {
+        self.delivery != Delivery::Nowhere
     }
 
     /// The message, to be completed before it is sent.
@@ -95,13 +105,16 @@ impl Link {
         (outgoing.message.context_id, outgoing.history) = (history.context_id, history.messages);
     }
 
-    pub(super) fn ask_for_push<'a>(&'a self, task_id: &'a str, callback: &'a Callback) -> BoxFuture<'a, Result<()>> {
-        self.agent.transport.ask_for_push(&self.call, task_id, callback)
-    }
-
     pub(super) fn prepare(&mut self) -> impl Future<Output = Result<()>> + Send {
         self.unheard_since = Some(Instant::now());
-        self.agent.transport.prepare()
+        self.router.prepare(&self.outgoing)
+    }
+
+    /// After a send that has failed, prepares another endpoint. It gives the error back if the message may have run, or
+    /// if there is none.
+    pub(super) async fn move_on(&mut self, error: Error) -> Result<()> {
+        self.router.move_on(self.unheard_since.unwrap_or_else(Instant::now), error, &self.outgoing).await?;
+        self.prepare().await
     }
 
     pub(super) fn may_have_left(&self) -> bool {
@@ -116,14 +129,16 @@ impl Link {
             }
             let Outgoing { large, message, .. } = self.outgoing();
             large.take(&mut message.parts);
-            let (agent, call, outgoing) = (self.agent.clone(), self.call.clone(), self.outgoing.clone());
-            self.line = Line::Sending(async move { agent.transport.send(&call, &outgoing).await }.boxed());
+            let (router, outgoing) = (self.router.clone(), self.outgoing.clone());
+            self.line = Line::Sending(async move { router.send(&outgoing).await }.boxed());
             self.delivery = Delivery::Sent;
         };
         let reply = ready!(sending.poll_unpin(context));
         self.line = Line::Closed;
         // The parts may hold large files, and nothing needs them any more.
-        if let Some(outgoing) = Arc::get_mut(&mut self.outgoing) {
+        if (reply.is_ok() || self.may_have_left())
+            && let Some(outgoing) = Arc::get_mut(&mut self.outgoing)
+        {
             (outgoing.message.parts, outgoing.history, outgoing.large) = Default::default();
         }
         let Reply { frames, streamed } = reply.inspect_err(|error| self.note_failure(error.reason()))?;
@@ -141,7 +156,7 @@ impl Link {
     }
 
     pub(super) async fn subscribe(&mut self, task_id: &str) -> Result<()> {
-        let frames = self.agent.transport.subscribe(&self.call, task_id).await?;
+        let frames = self.router.subscribe(task_id).await?;
         (self.line, self.delivery) = (Line::Open(frames), Delivery::Heard);
         Ok(())
     }
@@ -154,15 +169,15 @@ impl Link {
     }
 
     pub(super) fn get(&self, task_id: &str) -> impl Future<Output = Result<Box<Task>>> + Send + use<> {
-        let (agent, call, task_id) = (self.agent.clone(), self.call.clone(), task_id.to_owned());
-        async move { Ok(scrubbed(&agent, &call, agent.transport.get(&call, &task_id).await?)) }
+        let (router, task_id) = (self.router.clone(), task_id.to_owned());
+        async move { Ok(scrubbed(&router, Box::pin(router.get(&task_id)).await?)) }
     }
 
     pub(super) fn find(&self) -> impl Future<Output = Option<Box<Task>>> + Send + use<> {
-        let (agent, call, outgoing) = (self.agent.clone(), self.call.clone(), self.outgoing.clone());
+        let (router, outgoing) = (self.router.clone(), self.outgoing.clone());
         async move {
-            let task = agent.transport.find(&call, &outgoing).await.ok()??;
-            (!task.id.is_empty()).then(|| scrubbed(&agent, &call, task))
+            let task = Box::pin(router.find(&outgoing)).await.ok()??;
+            (!task.id.is_empty()).then(|| scrubbed(&router, task))
         }
     }
 
@@ -173,16 +188,16 @@ impl Link {
             Some(Ok(Frame::Update(update))) => {
                 scrub(update);
                 match update {
-                    Update::Task(task) => conceal(&self.agent, &self.call, &mut task.status, &mut task.history),
-                    Update::Status(update) => conceal(&self.agent, &self.call, &mut update.status, &mut []),
+                    Update::Task(task) => conceal(&self.router, &mut task.status, &mut task.history),
+                    Update::Status(update) => conceal(&self.router, &mut update.status, &mut []),
                     Update::Artifact(_) | Update::Message(_) => {}
                 }
                 self.delivery = Delivery::Heard;
                 // The task of an agent that keeps none is made up here, before the agent is reached.
-                let is_ours = matches!(update, Update::Task(_)) && !self.agent.transport.keeps_tasks();
+                let is_ours = matches!(update, Update::Task(_)) && !self.keeps_tasks();
                 self.has_spoken |= !is_ours;
                 if !is_ours && self.unheard_since.take().is_some() {
-                    self.agent.answered();
+                    self.router.answered();
                 }
             }
             Some(Ok(Frame::Malformed)) => {}
@@ -210,11 +225,12 @@ impl Link {
         }
     }
 
-    /// Tells the breaker of a call that ends, with this error or for a stop, before the agent's first event.
+    /// The call ends, with this error or for a stop. The breaker is told if that is before the agent's first event.
     pub(super) fn report(&mut self, error: Option<&Error>) {
         if let Some(began) = self.unheard_since.take() {
-            self.agent.went_unheard(began, error);
+            self.router.went_unheard(began, error);
         }
+        self.router.end();
     }
 
     /// Makes sure that the message does not leave from now on, and says whether it may have started a task.
@@ -222,7 +238,7 @@ impl Link {
         if !self.outgoing.gate.close() && matches!(self.line, Line::Sending(_)) {
             (self.line, self.delivery) = (Line::Closed, Delivery::Nowhere);
         }
-        self.delivery != Delivery::Nowhere && self.keeps_tasks()
+        self.is_sent() && self.keeps_tasks()
     }
 
     /// The agent has ended the turn.
@@ -286,21 +302,21 @@ impl Link {
             Line::Open(frames) => Some(frames),
             _ => None,
         };
-        Session { agent: self.agent, call: CallContext { deadline: None, memory: None, ..self.call }, stream }
+        Session { router: self.router, stream }
     }
 }
 
-fn scrubbed(agent: &Agent, call: &CallContext, mut task: Task) -> Box<Task> {
+fn scrubbed(router: &Router, mut task: Task) -> Box<Task> {
     scrub_task(&mut task);
-    conceal(agent, call, &mut task.status, &mut task.history);
+    conceal(router, &mut task.status, &mut task.history);
     Box::new(task)
 }
 
 /// Why a task failed goes into logs and spans, and agents often say it by repeating the request.
-fn conceal(agent: &Agent, call: &CallContext, status: &mut Option<TaskStatus>, history: &mut [Message]) {
+fn conceal(router: &Router, status: &mut Option<TaskStatus>, history: &mut [Message]) {
     let Some(status) = status else { return };
     if matches!(status.state(), State::Failed | State::Rejected | State::AuthRequired) {
         let said = history.iter_mut().filter(|message| message.role() != Role::User);
-        status.message.iter_mut().chain(said).for_each(|message| agent.transport.conceal(call, message));
+        status.message.iter_mut().chain(said).for_each(|message| router.conceal(message));
     }
 }

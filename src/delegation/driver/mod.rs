@@ -11,6 +11,7 @@ mod machine;
 mod overlap;
 mod questions;
 mod restoring;
+mod routing;
 mod scope;
 mod starting;
 
@@ -146,6 +147,7 @@ impl Driver {
             Action::Fetch => return Box::pin(self.fetch()).await,
             Action::AwaitChildren => self.scope.during(pending()).await?,
         };
+        self.note_route();
         self.report(report)
     }
 

@@ -42,7 +42,8 @@ pub(in crate::delegation) struct Scope {
     pub(super) to_cancel: Vec<(String, Option<Job>)>,
     pub(super) moving: Option<Box<Moving>>,
     has_seen_outcome: bool,
-    has_noted_context: bool,
+    /// The agent has the message, so where it runs is worth noting for the context.
+    pub(super) must_note_context: bool,
     childrens_turn: bool,
     suspicion: Suspicion,
 }
@@ -87,7 +88,7 @@ impl Scope {
             to_cancel: Vec::new(),
             moving: None,
             has_seen_outcome: false,
-            has_noted_context: false,
+            must_note_context: false,
             childrens_turn: false,
             suspicion: Suspicion::None,
         }
@@ -157,8 +158,8 @@ impl Scope {
     /// a stop or the deadline.
     pub(super) async fn write(&mut self) -> Result<(), Stop> {
         let timeline = self.recorder.timeline();
-        if !self.has_noted_context && !timeline.context_id().is_empty() {
-            self.has_noted_context = true;
+        if self.must_note_context && !timeline.context_id().is_empty() {
+            self.must_note_context = false;
             let (contexts, age) = (&self.launcher.conversations.contexts, self.config.journal.context_age.0);
             contexts.note(self.recorder.record(), timeline.context_id(), age);
         }

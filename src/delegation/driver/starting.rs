@@ -47,6 +47,9 @@ impl Driver {
     }
 
     pub(super) async fn prepare(&mut self) -> Result<Report, Stop> {
+        if !self.link.task_to_continue().is_empty() || !self.link.context_to_continue().is_empty() {
+            Box::pin(self.find_conversation()).await?;
+        }
         self.scope.during(self.link.prepare()).await?.map_err(Stop::Broken)?;
         if !self.link.keeps_tasks() {
             let (launcher, turn) = (self.launcher(), self.scope.recorder.record().clone().into_whole());
@@ -103,6 +106,7 @@ impl Driver {
             // A process that was frozen, or slow to connect, may have lost the work to a replica that has since told
             // the caller of its end. So the message leaves only soon after a write that no other holder could make.
             let fresh_until = Instant::now() + HOLD_IS_FRESH;
+            self.note_route();
             self.scope.recorder.mark_sent();
             self.scope.commit().await?;
             let link = &mut self.link;
@@ -110,12 +114,18 @@ impl Driver {
                 let is_stale = is_shared && !link.may_have_left() && Instant::now() > fresh_until;
                 if is_stale { Poll::Ready(None) } else { link.poll_send(context).map(Some) }
             });
-            match self.scope.during(sent).await? {
+            let sent = self.scope.during(sent).await?;
+            self.scope.must_note_context |= self.link.is_sent();
+            match sent {
                 Some(Ok(streamed)) => {
                     self.scope.recorder.allowance().sent();
                     return Ok(Report::Replied { streamed });
                 }
-                Some(Err(error)) => return Ok(Report::StreamFailed(error)),
+                Some(Err(error)) => {
+                    if let Err(error) = self.scope.during(Box::pin(self.link.move_on(error))).await? {
+                        return Ok(Report::StreamFailed(error));
+                    }
+                }
                 None => {}
             }
         }

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use bytes::Bytes;
 use prost_types::Timestamp;
 
 pub(super) use self::account::Account;
@@ -256,11 +257,7 @@ impl Recorder {
         CancelTask {
             task_id: known(self.timeline.task_id(), &self.record.delegation.task_id),
             context_id: known(self.timeline.context_id(), &self.record.delegation.context_id),
-            message_id: self.record.message_id.clone(),
-            conversation: self.record.conversation.clone(),
-            is_durable: self.is_durable(),
-            kept_headers: self.record.kept_headers.clone(),
-            ..CancelTask::default()
+            ..CancelTask::of(&self.record, self.is_durable())
         }
     }
 
@@ -328,6 +325,19 @@ impl Recorder {
 
     fn news(&self) -> Vec<Job> {
         news::jobs(&self.record, &self.pending.events, self.stored.has_outcome)
+    }
+
+    /// The first route of work that no other process could take over costs no write of its own: it goes with the next.
+    pub(super) fn set_route(&mut self, endpoint: Arc<str>, route: Bytes) {
+        let record = &mut self.record;
+        if record.delegation.endpoint != *endpoint || record.route != route {
+            let is_first = record.delegation.endpoint.is_empty();
+            (record.delegation.endpoint, record.route) = (endpoint.to_string(), route);
+            if !is_first || self.is_shared() {
+                self.note_record_changed();
+            }
+        }
+        self.observer.routed(endpoint);
     }
 
     /// Has the next commit write down that the message must never be sent again.

@@ -185,7 +185,7 @@ impl ToolRegistry {
     }
 
     async fn card_description(&self, agent: &str) -> Result<String> {
-        Ok(self.engine()?.agents().describe(&Caller::default(), agent).await?.description)
+        Ok(self.engine()?.agents().card(&Caller::default(), agent).await?.description)
     }
 
     fn long_work(&self) -> impl Iterator<Item = &str> {

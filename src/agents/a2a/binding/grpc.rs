@@ -24,6 +24,7 @@ impl Exchange<'_> {
             client: self.client.clone(),
             url,
             passed_on: self.call.headers.clone(),
+            affinity: self.call.affinity.clone(),
             effect: self.effect.clone(),
             memory: self.call.memory.clone(),
         }

@@ -159,6 +159,7 @@ pub(super) async fn request(
         target,
         passed_on,
         conversation: &exchange.call.conversation,
+        affinity: exchange.call.affinity.as_deref(),
         headers,
         body,
         effect: exchange.effect,

@@ -144,6 +144,7 @@ async fn get(client: &Client, url: &Url, known: Option<&Served>) -> Result<Serve
         target,
         passed_on,
         conversation: "",
+        affinity: None,
         headers,
         body,
         effect: &Effect::Repeatable,

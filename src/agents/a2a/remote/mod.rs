@@ -2,6 +2,7 @@
 
 mod report;
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -29,7 +30,7 @@ const PAGES_TO_SEARCH: usize = 4;
 const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(in crate::agents) struct Remote {
-    agent: AgentConfig,
+    agent: Arc<AgentConfig>,
     client: Arc<Client>,
     profile: Cache<Profile>,
 }
@@ -44,7 +45,7 @@ enum Proof {
 impl Remote {
     pub(in crate::agents) fn new(agent: &AgentConfig, limits: &Limits) -> Result<Remote> {
         Keys::load(&agent.card_keys)?;
-        let agent = hosted::located(agent);
+        let agent = Arc::new(hosted::located(agent));
         Ok(Remote { client: Client::new(&agent.url, &agent, limits)?, agent, profile: Cache::new() })
     }
 
@@ -190,6 +191,10 @@ fn holds(task: &Task, outgoing: &Outgoing) -> bool {
 
 #[async_trait]
 impl Transport for Remote {
+    fn at(&self, address: SocketAddr) -> Arc<dyn Transport> {
+        Arc::new(Remote { agent: self.agent.clone(), client: self.client.at(address), profile: Cache::new() })
+    }
+
     async fn describe(&self) -> Agent {
         self.report(true).await
     }

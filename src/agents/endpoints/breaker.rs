@@ -1,10 +1,15 @@
-//! An agent's circuit breaker. It opens when several calls in a row find the agent down, and then lets one call through
+//! An endpoint's circuit breaker. It opens when several calls in a row find the agent down, and then lets one call through
 //! after each pause. Any answer from the agent closes it, whatever the answer says.
+
+use std::time::Duration;
 
 use tokio::time::Instant;
 
 use crate::config::BreakerConfig;
 use crate::error::{Error, Reason};
+
+/// Failures that are further apart than this may have had a recovery between them.
+const ONE_OUTAGE: Duration = Duration::from_secs(90);
 
 #[derive(Default)]
 pub(super) struct Breaker {
@@ -13,6 +18,8 @@ pub(super) struct Breaker {
     /// The calls that have failed since then.
     failures: u32,
     open: Option<Open>,
+    /// When the first and the last of the connections failed that have since then.
+    doubt: Option<(Instant, Instant)>,
     /// The agent is being asked whether it is there.
     pub(super) is_pinging: bool,
 }
@@ -47,7 +54,41 @@ impl Breaker {
     }
 
     pub(super) fn answered(&mut self, now: Instant) {
-        (self.answered, self.failures, self.open) = (Some(now), 0, None);
+        (self.answered, self.failures, self.open, self.doubt) = (Some(now), 0, None, None);
+    }
+
+    /// A connection that was begun at `began` has failed.
+    pub(super) fn doubt(&mut self, began: Instant, now: Instant) {
+        if !self.has_answered_since(began) {
+            let first = self.doubt.filter(|(_, last)| now - *last < ONE_OUTAGE).map_or(now, |(first, _)| first);
+            self.doubt = Some((first, now));
+        }
+    }
+
+    pub(super) fn trust(&mut self) {
+        self.doubt = None;
+    }
+
+    pub(super) fn is_doubted(&self) -> bool {
+        self.doubt.is_some() || self.is_open()
+    }
+
+    pub(super) fn down_for(&self) -> Duration {
+        self.doubt.map_or(Duration::ZERO, |(first, last)| last - first)
+    }
+
+    /// Whether a pause has passed since the last failure.
+    pub(super) fn has_rested(&self, config: &BreakerConfig, now: Instant) -> bool {
+        self.check(config, now).is_ok() && self.doubt.is_none_or(|(_, last)| now - last >= config.pause.0)
+    }
+
+    /// Whether the agent has answered that recently, and nothing has failed since.
+    pub(super) fn is_heard_within(&self, span: Duration, now: Instant) -> bool {
+        !self.is_doubted() && self.answered.is_some_and(|answered| now - answered < span)
+    }
+
+    pub(super) fn has_news_since(&self, time: Instant) -> bool {
+        self.has_answered_since(time) || self.doubt.is_some_and(|(_, last)| last > time)
     }
 
     /// Counts a failed call. True if there are enough of them to open for.
@@ -73,7 +114,6 @@ impl Breaker {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
 
     use super::*;
     use crate::config::Span;
