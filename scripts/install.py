@@ -52,7 +52,7 @@ PROGRAMS = {
     "prometheus": Program(("prometheus",), conda=None, debian="prometheus", unpack=True),
     "promtool": Program(("promtool",), conda=None, debian="prometheus", unpack=True),
 }
-FOR_TESTS = ["py-0.2", "py-0.3", "py-1.0", "py-tools", "node", "node-browser", "chromium", "valkey"]
+FOR_TESTS = ["py-0.2", "py-0.3", "py-1.0", "py-tools", "py-clients", "node", "node-browser", "chromium", "valkey"]
 FOR_TESTS += ["nginx", "prometheus", "promtool", "py-clouds", "py-openai-agents", "py-openai", "node-chat"]
 # Most of these are not in Debian, so only `scripts/test --all` may need them.
 CLUSTER = ["compose", "etcd", "grpcurl", "helm", "kube-apiserver", "kube-controller-manager", "kubectl", "kustomize"]

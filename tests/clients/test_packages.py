@@ -35,7 +35,7 @@ def test_the_types_have_the_fields_of_the_contract(shared):
     }
     own = {name: kind for name, kind in vars(types).items() if getattr(kind, "__module__", "") == types.__name__}
     for name, kind in own.items():
-        if name.startswith("_") or name in ("Result", "ListQuestionsResponse"):
+        if name.startswith("_") or name == "Result":
             continue
         if issubclass(kind, Enum):
             assert set(kind) == set(schemas[name]["enum"]), name
@@ -43,7 +43,7 @@ def test_the_types_have_the_fields_of_the_contract(shared):
             fields = set(schemas[name]["properties"])
             assert set(map(to_camel, kind.model_fields)) == fields, name
             # TypeScript spells these out where they are used.
-            assert name in ("Error", "Webhook") or interfaces[name] == fields, name
+            assert name in ("Error", "Webhook", "ListQuestionsResponse") or interfaces[name] == fields, name
     options = set(schemas["DelegateRequest"]["properties"]) - {"agent", "text", "detach", "parent"} | {"toolCallId"}
     assert set(map(to_camel, Options.__annotations__)) == options
     assert interfaces["Options"] == options - {"timeout"} | {"timeoutMs"}

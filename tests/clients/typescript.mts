@@ -2,7 +2,7 @@
 
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { Baton, HandoffError, RefusedError, UnreachableError } from "baton-gateway";
+import { Baton, HandoffError, type Question, QuestionClosedError, RefusedError, UnreachableError } from "baton-gateway";
 
 const baton = new Baton();
 
@@ -10,6 +10,12 @@ async function all<T>(items: AsyncIterable<T>): Promise<T[]> {
   const found = [];
   for await (const item of items) found.push(item);
   return found;
+}
+
+async function asked(agent: string, text: string): Promise<Question> {
+  const { question } = await baton.delegate(agent, text);
+  assert(question);
+  return question;
 }
 
 test("a stream is folded by lane", async () => {
@@ -76,4 +82,40 @@ test("the trace is taken from headers in any form", async () => {
   for (const request of [headers, { headers }, new Headers(headers), new Request("http://agent", { headers })]) {
     assert.equal((await baton.within(request).delegate("agent", "hi")).traceId, traceId);
   }
+});
+
+test("a question is listed and answered once", async () => {
+  const question = await asked("agent", "ask");
+  assert((await all(baton.questions("agent"))).some(({ id }) => id === question.id));
+  assert.equal((await baton.wait((await baton.answer(question, "north")).id)).text, "echo: north");
+  await assert.rejects(baton.answer(question.id, "south"), QuestionClosedError);
+  assert.equal((await baton.withdraw(await asked("agent", "ask"))).questionState, "QUESTION_STATE_WITHDRAWN");
+});
+
+test("a decision holds only for the calls that were shown", async () => {
+  const question = await asked("internal", "delete");
+  const other = { ...question, inputRequest: { approvals: [{ id: "c8" }] } };
+  await assert.rejects(baton.wait((await baton.approve(other)).id), { reason: "INVALID_REQUEST" });
+  assert.equal((await baton.wait((await baton.deny(question, "Not now.")).id)).text, "approve=False Not now.");
+});
+
+test("a sub-agent's approval is given from the top of the stream", async () => {
+  const stream = baton.stream("internal", "nest", { timeoutMs: 60_000 });
+  for await (const { question, laneId = "" } of stream) {
+    if (!question) continue;
+    assert.equal(stream.view.lanes.get(laneId)?.question, question);
+    await baton.approve(question, "Go.");
+  }
+  assert.equal((await stream.result()).text, "approve=True Go.");
+});
+
+test("a waiting stream gives its last turn, and leaving it withdraws its question", async () => {
+  const options = { waitForAnswer: true, timeoutMs: 60_000 };
+  const [answered, withdrawn, left] = [1, 2, 3].map(() => baton.stream("agent", "ask", options));
+  for await (const { question } of answered) if (question) await baton.answer(question, "north");
+  assert.equal((await answered.result()).text, "echo: north");
+  for await (const { question } of withdrawn) if (question) await baton.withdraw(question);
+  assert.equal((await withdrawn.result()).state, "STATE_CANCELED");
+  for await (const { question } of left) if (question) break;
+  assert.equal((await baton.get(left.id)).questionState, "QUESTION_STATE_WITHDRAWN");
 });

@@ -87,6 +87,7 @@ export class Follower {
     }
     this.#after = sequence;
     const text = this.#unseen(this.view.take(event));
+    if (event.laneId && event.outcome) event.question = this.view.lanes.get(event.laneId)?.question;
     if (sequence <= this.#delivered) return { text };
     this.#delivered = sequence;
     this.#backoff.reset();

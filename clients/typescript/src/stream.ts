@@ -1,7 +1,7 @@
 import { Follower, type News } from "./follower.js";
 import { type Call, type Http, onDelegation } from "./http.js";
 import type { Delegation, Event, Outcome, Result } from "./types.js";
-import type { View } from "./view.js";
+import { askedIn, asks, type View } from "./view.js";
 
 /** How long the cancel of abandoned work is retried. */
 const CANCEL_PATIENCE_MS = 5000;
@@ -42,9 +42,17 @@ export class Stream implements AsyncIterable<Event> {
     if (!this.view.main.outcome) {
       for await (const _ of this.#news) if (this.view.main.outcome) break;
     }
-    if (!this.view.main.outcome) throw new Error("the stream was closed before its outcome");
+    const ending = this.view.main.outcome;
+    if (!ending) throw new Error("the stream was closed before its outcome");
     this.#follower.throwIfBroken(this.id);
-    return resultOf(await this.#http.send(onDelegation("GET", this.id)));
+    // A stream that waits for answers has a turn for each. If a wait was withdrawn, only the stream has the ending.
+    let turn = await this.#get(this.id);
+    while (asks(turn.state) && !asks(ending.state) && turn.resolution?.delegationId) {
+      turn = await this.#get(turn.resolution.delegationId);
+    }
+    const outcome = asks(turn.state) ? ending : turn.outcome;
+    const question = askedIn(outcome, turn.id, turn.agent);
+    return { ...turn, state: outcome.state, outcome, text: outcome.text ?? "", question };
   }
 
   /** Stops reading, as an abort does. Work that this stream started is canceled, unless it has its outcome. */
@@ -74,17 +82,22 @@ export class Stream implements AsyncIterable<Event> {
 
   async #cancel(): Promise<void> {
     if (this.view.main.outcome) return;
-    const call = { ...onDelegation("POST", this.id, ":cancel"), keepalive: true };
-    await this.#http.send(call, undefined, CANCEL_PATIENCE_MS).catch((error) => {
+    try {
+      let call: Call | undefined = onDelegation("POST", this.id, ":cancel");
+      while (call)
+        call = restOfCancel(await this.#http.send({ ...call, keepalive: true }, undefined, CANCEL_PATIENCE_MS));
+    } catch (error) {
       console.warn(`baton: delegation ${this.id} was not canceled, and may still be running: ${error}`);
-    });
+    }
+  }
+
+  #get(id: string): Promise<Delegation & { outcome: Outcome }> {
+    return this.#http.send(onDelegation("GET", id));
   }
 }
 
-function resultOf(delegation: Delegation & { outcome: Outcome }): Result {
-  const { id, agent, state, caller, user, taskId, contextId, traceId } = delegation;
-  const { text = "", question = "", inputRequest } = delegation.outcome;
-  const asked = { id, agent, state, caller, user, taskId, contextId, traceId, question, inputRequest };
-  const asks = state === "STATE_INPUT_REQUIRED" || state === "STATE_AUTH_REQUIRED";
-  return { ...delegation, text, question: asks ? asked : undefined };
+/** A turn that has asked is past canceling. What is left is its question, or the turn that answers it. */
+function restOfCancel({ id, questionState, resolution }: Delegation): Call | undefined {
+  if (questionState === "QUESTION_STATE_OPEN") return { method: "POST", path: `questions/${id}:withdraw`, body: {} };
+  return resolution?.delegationId ? onDelegation("POST", resolution.delegationId, ":cancel") : undefined;
 }

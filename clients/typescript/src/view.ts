@@ -15,6 +15,7 @@ export interface LaneView {
   id: string;
   name: string;
   parentId: string;
+  delegationId?: string;
   state: State;
   /** Progress and answer, each shown once. It only grows: a rewritten answer follows after a blank line. */
   text: string;
@@ -22,13 +23,22 @@ export interface LaneView {
   answer: string;
   thinking: string;
   tools: Map<string, ToolUse>;
-  /** What it waits for now, under `waitForAnswer`. */
+  /** What the call waits for now, or what a sub-agent's turn ended by asking. */
   question?: Question;
   outcome?: Outcome;
 }
 
 function emptyLane(id: string): LaneView {
   return { id, name: "", parentId: "", state: "STATE_WORKING", text: "", answer: "", thinking: "", tools: new Map() };
+}
+
+export function asks(state: State): boolean {
+  return state === "STATE_INPUT_REQUIRED" || state === "STATE_AUTH_REQUIRED";
+}
+
+export function askedIn(outcome: Outcome, id: string, agent: string): Question | undefined {
+  const { state, question = "", inputRequest, taskId, contextId } = outcome;
+  return asks(state) ? { id, agent, state, question, inputRequest, taskId, contextId } : undefined;
 }
 
 /** A delegation so far. */
@@ -41,9 +51,8 @@ export class View {
   /** Folds the next event in, and returns what that adds to `main.text`. */
   take(event: Event): string {
     if (event.lane) {
-      const { id, name = "", parentId = "", state = "STATE_UNSPECIFIED" } = event.lane;
-      const changed = Object.assign(this.#lane(id), { name, parentId, state });
-      if (state !== "STATE_WORKING") changed.question = undefined;
+      const { id, name = "", parentId = "", state = "STATE_UNSPECIFIED", delegationId } = event.lane;
+      Object.assign(this.#lane(id), { name, parentId, state, delegationId });
     }
     const lane = this.#lane(event.laneId);
     let shown = "";
@@ -60,7 +69,8 @@ export class View {
     }
     if (event.handoff) lane.name = event.handoff.agent;
     if (event.outcome) Object.assign(lane, { outcome: event.outcome, state: event.outcome.state });
-    if (!event.lane) lane.question = event.question;
+    if (event.outcome && lane.delegationId) lane.question = askedIn(event.outcome, lane.delegationId, lane.name);
+    else if (!event.lane) lane.question = event.question;
     return event.laneId ? "" : shown;
   }
 

@@ -166,7 +166,11 @@ class AsyncStream:
         while not self.view.main.outcome and await anext(news, None) is not None:
             pass
         self._follower.raise_if_broken()
-        return Result.model_validate_json(await self._client._send(calls.on_delegation("GET", self.id)))
+        id = self.id
+        while id:
+            turn = Result.model_validate_json(await self._client._send(calls.on_delegation("GET", id)))
+            id = self._follower.turn_after(turn)
+        return self._follower.result_of(turn)
 
     async def __aenter__(self) -> Self:
         if self._start:
@@ -193,8 +197,10 @@ class AsyncStream:
         try:
             await pending
             if self._start and not self.view.main.outcome:
-                cancel = calls.on_delegation("POST", self.id, ":cancel")
-                await self._client._send(cancel, Backoff(calls.CANCEL_PATIENCE))
+                call: Call | None = calls.on_delegation("POST", self.id, ":cancel")
+                backoff = Backoff(calls.CANCEL_PATIENCE)
+                while call:
+                    call = calls.rest_of_cancel(Delegation.model_validate_json(await self._client._send(call, backoff)))
         except BatonError as error:
             log.warning("delegation %s was not canceled, and may still be running: %s", self.id or "(unnamed)", error)
 

@@ -14,7 +14,7 @@ from pydantic import TypeAdapter
 
 from ._errors import BatonError, refusal, unreachable
 from ._parent import Parent, parent_in
-from .types import Budget, Decision, Part, Question, Webhook
+from .types import Budget, Decision, Delegation, Part, Question, QuestionState, Webhook
 
 # A silent stream gets a comment every 10 seconds, and no other call is held for longer.
 TIMEOUT = httpx.Timeout(30, connect=5)
@@ -76,6 +76,15 @@ def decide(question: Question, approve: bool, reason: str, user: str) -> Call:
     """Names the calls that were shown, so that the decision cannot hold for any others."""
     decision = Decision(approve=approve, reason=reason, call_ids=[call.id for call in question.approvals])
     return answer(question, decision=decision, user=user)
+
+
+def rest_of_cancel(turn: Delegation) -> Call | None:
+    """A turn that has asked is past canceling. What is left is its question, or the turn that answers it."""
+    if turn.question_state == QuestionState.OPEN:
+        return on_question(turn.id, "withdraw", {})
+    if turn.resolution and turn.resolution.delegation_id:
+        return on_delegation("POST", turn.resolution.delegation_id, ":cancel")
+    return None
 
 
 def list_questions(agent: str, page_token: str) -> Call:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ._errors import BatonError, HandoffError, RefusedError, refusal, unreachable
 from ._retry import Backoff, is_transient
 from ._view import BREAK, View
-from .types import Event, State
+from .types import Event, Result, State
 
 EVENTS_NOT_KEPT = "EVENTS_NOT_KEPT"
 
@@ -70,12 +70,26 @@ class Follower:
             error.delegation_id, error.outcome = self.id, outcome
             raise error
 
+    def turn_after(self, turn: Result) -> str:
+        """The id of the next turn, if the stream went on past this one's question."""
+        has_gone_on = turn.state.asks and self.view.main.outcome and not self.view.main.outcome.state.asks
+        return turn.resolution.delegation_id if has_gone_on and turn.resolution else ""
+
+    def result_of(self, last_turn: Result) -> Result:
+        """A wait that was withdrawn has its ending only in the stream."""
+        outcome = self.view.main.outcome
+        if outcome and last_turn.state.asks:
+            last_turn.state, last_turn.outcome = outcome.state, outcome
+        return last_turn
+
     def _take(self, event: Event) -> News:
         previous = event.sequence - 1 if event.previous_sequence is None else event.previous_sequence
         if previous != self.after:
             raise RefusedError(EVENTS_NOT_KEPT, f"event {event.sequence} does not follow event {self.after}")
         self.after = event.sequence
         text = self._unseen(self.view.take(event))
+        if event.lane_id and event.outcome:
+            event.question = self.view.lanes[event.lane_id].question
         if event.sequence <= self._delivered:
             return News(None, text)
         self._delivered = event.sequence

@@ -161,7 +161,11 @@ class Stream:
         while not self.view.main.outcome and next(news, None) is not None:
             pass
         self._follower.raise_if_broken()
-        return Result.model_validate_json(self._client._send(calls.on_delegation("GET", self.id)))
+        id = self.id
+        while id:
+            turn = Result.model_validate_json(self._client._send(calls.on_delegation("GET", id)))
+            id = self._follower.turn_after(turn)
+        return self._follower.result_of(turn)
 
     def __enter__(self) -> Self:
         if self._start:
@@ -174,7 +178,10 @@ class Stream:
         self._news = None
         if self._start and not self.view.main.outcome:
             try:
-                self._client._send(calls.on_delegation("POST", self.id, ":cancel"), Backoff(calls.CANCEL_PATIENCE))
+                call: Call | None = calls.on_delegation("POST", self.id, ":cancel")
+                backoff = Backoff(calls.CANCEL_PATIENCE)
+                while call:
+                    call = calls.rest_of_cancel(Delegation.model_validate_json(self._client._send(call, backoff)))
             except BatonError as error:
                 log.warning("delegation %s was not canceled, and may still be running: %s", self.id, error)
 

@@ -22,10 +22,11 @@ class LaneView:
         self.id = id
         self.name = ""
         self.parent_id = ""
+        self.delegation_id = ""
         self.state = State.WORKING
         self.tools: dict[str, ToolUse] = {}
         self.question: Question | None = None
-        """What it waits for now, under `wait_for_answer`."""
+        """What the call waits for now, or what a sub-agent's turn ended by asking."""
         self.outcome: Outcome | None = None
         self._text: list[str] = []
         self._answer: list[str] = []
@@ -60,7 +61,9 @@ class LaneView:
             self.name = event.handoff.agent
         if event.outcome:
             self.outcome, self.state = event.outcome, event.outcome.state
-        if not event.lane:
+        if event.outcome and self.delegation_id:
+            self.question = Question._asked_in(event.outcome, self.delegation_id, self.name)
+        elif not event.lane:
             self.question = event.question
         return shown
 
@@ -94,8 +97,7 @@ class View:
         if event.lane:
             lane = self._lane(event.lane.id)
             lane.name, lane.parent_id, lane.state = event.lane.name, event.lane.parent_id, event.lane.state
-            if lane.state != State.WORKING:
-                lane.question = None
+            lane.delegation_id = event.lane.delegation_id
         shown = self._lane(event.lane_id)._take(event)
         return "" if event.lane_id else shown
 

@@ -38,6 +38,10 @@ class State(_Enum):
     REJECTED = "STATE_REJECTED"
     AUTH_REQUIRED = "STATE_AUTH_REQUIRED"
 
+    @property
+    def asks(self) -> bool:
+        return self in (State.INPUT_REQUIRED, State.AUTH_REQUIRED)
+
 
 class Role(_Enum):
     UNSPECIFIED = "ROLE_UNSPECIFIED"
@@ -241,6 +245,13 @@ class Question(_Model):
         """The tool calls that wait for a yes. Empty if the question wants words."""
         return self.input_request.approvals
 
+    @classmethod
+    def _asked_in(cls, outcome: "Outcome", id: str, agent: str) -> "Question | None":
+        if not outcome.state.asks:
+            return None
+        shared = outcome.model_dump(include={"state", "question", "task_id", "context_id"})
+        return cls(id=id, agent=agent, input_request=outcome.input_request or InputRequest(), **shared)
+
 
 class Resolution(_Model):
     time: datetime | None = None
@@ -322,14 +333,7 @@ class Result(Delegation):
     @property
     def question(self) -> Question | None:
         """What the agent asks, if the turn ended by asking."""
-        if self.outcome.state not in (State.INPUT_REQUIRED, State.AUTH_REQUIRED):
-            return None
-        shared = self.model_dump(
-            include={"id", "agent", "state", "caller", "user", "task_id", "context_id", "trace_id"}
-        )
-        return Question(
-            **shared, question=self.outcome.question, input_request=self.outcome.input_request or InputRequest()
-        )
+        return Question._asked_in(self.outcome, self.id, self.agent)
 
 
 class ListQuestionsResponse(_Model):
