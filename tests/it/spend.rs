@@ -70,8 +70,16 @@ async fn ended(gateway: &Gateway, id: &str) -> Delegation {
 
 async fn ledger(gateway: &Gateway, key: &str) -> Option<TotalUsage> {
     let request = gateway.get("/v1/usage");
-    let (_, mut report) = fetch(if key.is_empty() { request } else { request.bearer_auth(key) }).await;
-    serde_json::from_value(report["total"].take()).unwrap()
+    let (_, report) = fetch(if key.is_empty() { request } else { request.bearer_auth(key) }).await;
+    let total = report.get("total")?;
+    // JSON spells a 64-bit number as a string.
+    let count = |name: &str| total[name].as_u64().or_else(|| total[name].as_str()?.parse().ok()).unwrap_or_default();
+    Some(TotalUsage {
+        input_tokens: count("inputTokens"),
+        output_tokens: count("outputTokens"),
+        delegations: count("delegations") as u32,
+        cost: total["cost"].as_str().unwrap_or_default().to_owned(),
+    })
 }
 
 async fn until_ledger_is(gateway: &Gateway, key: &str, expected: Option<TotalUsage>) {
