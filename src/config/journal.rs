@@ -34,6 +34,9 @@ pub(crate) struct JournalConfig {
     pub(crate) memory_size: Size,
     /// How many ended delegations the memory store keeps at most.
     pub(crate) memory_delegations: usize,
+    /// `state_dir` is removed when the process stops, as the demo's is.
+    #[serde(skip)]
+    pub(crate) is_temporary: bool,
 }
 
 impl Default for JournalConfig {
@@ -51,6 +54,7 @@ impl Default for JournalConfig {
             keep_attached: false,
             memory_size: Size::mebibytes(32),
             memory_delegations: 10_000,
+            is_temporary: false,
         }
     }
 }

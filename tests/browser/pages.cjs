@@ -223,7 +223,7 @@ exports.states = async ({ page, url, cue }) => {
 
 exports.demo = async ({ page, url }) => {
   await page.goto(url);
-  await shows(page.locator(".agents .wide"), ...Array(6).fill(/^Scripted demo agent/));
+  await shows(page.locator(".agents .wide"), ...Array(8).fill(/^Scripted demo agent/));
   await page.locator(".entry").last().click();
   await shows(page.locator(".panel h3"), /./, /./, /./, "postmortem");
   await shows(answer(page), /^Release v2.14.0 slowed checkout down .* in the background\.$/);
@@ -234,7 +234,7 @@ exports.demo = async ({ page, url }) => {
   await shows(page.locator("h1"), "supervisor");
   // It does it again, and the sub-agents' own delegations stay out of the list.
   await eventually(async () => assert.ok((await page.locator(".entry").count()) > 1));
-  await shows(page.locator(".entry strong").filter({ hasNotText: "supervisor" }));
+  await shows(page.locator(".entry strong").filter({ hasNotText: /supervisor|oncall/ }));
 };
 
 exports.token = async ({ page, url }) => {

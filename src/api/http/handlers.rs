@@ -185,6 +185,16 @@ pub(super) async fn gateway(call: Call) -> Reply {
     if let Some(url) = &config.telemetry.trace_url {
         gateway["traceUrl"] = url.as_str().into();
     }
+    for (field, name) in [("caller", &call.caller.name), ("user", &call.caller.user)] {
+        if !name.is_empty() {
+            gateway[field] = name.as_str().into();
+        }
+    }
+    for (field, is_so) in [("admin", call.caller.is_admin), ("temporary", config.journal.is_temporary)] {
+        if is_so {
+            gateway[field] = true.into();
+        }
+    }
     json(&gateway)
 }
 

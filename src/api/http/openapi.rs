@@ -94,6 +94,10 @@ fn add_what_only_http_has(route: &Route, operation: &mut Value) {
                 "version": text("Baton's version."),
                 "grpcAddress": text("`listen.public_grpc`, or else where the gRPC listener is bound."),
                 "traceUrl": text("A link to a trace, with `{trace_id}` in place of its id. Absent unless configured."),
+                "caller": text("The caller that you are. Absent on a gateway with no callers."),
+                "user": text("The end user that your token names, if it does."),
+                "admin": {"type": "boolean", "description": "You are an administrator."},
+                "temporary": {"type": "boolean", "description": "It forgets all work when it stops, as the demo does."},
             });
             operation["description"] = "Describes the gateway.".into();
             operation["responses"]["200"] = response("Done.", json!({"type": "object", "properties": properties}));

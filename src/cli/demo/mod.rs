@@ -10,6 +10,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use console::style;
+use futures_util::future::join;
+use serde_json::json;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tonic::transport::Endpoint;
@@ -28,6 +30,8 @@ use crate::telemetry::Exporters;
 
 /// The pause between handoffs, in a demo that stays.
 const INTERVAL: Duration = Duration::from_secs(20);
+/// How long an approval waits in the inbox before another takes its place.
+const APPROVAL_TIMEOUT: Span = Span::seconds(3600);
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -56,12 +60,15 @@ pub(super) async fn run(args: Args) -> Result<Exit, Failure> {
     config.listen.http = args.http.unwrap_or_else(|| if_free(config.listen.http));
     config.listen.allow_unauthenticated = args.allow_unauthenticated;
     config.journal.state_dir = state.0.clone();
+    config.journal.is_temporary = true;
+    let price = Some(serde_json::from_value(json!({ "input": "3", "output": "15" })).map_err(cannot_start)?);
     config.limits.drain_timeout = Span::seconds(0);
     let mut listeners = Vec::new();
     for script in &scripts::ALL {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.map_err(cannot_start)?;
         let url = format!("http://{}/", listener.local_addr().map_err(cannot_start)?);
-        config.agents.insert(script.name.into(), AgentConfig::at(url.parse().map_err(cannot_start)?));
+        let agent = AgentConfig::at(url.parse().map_err(cannot_start)?);
+        config.agents.insert(script.name.into(), AgentConfig { price, timeout: Some(APPROVAL_TIMEOUT), ..agent });
         listeners.push((script, listener, url));
     }
     config.validate()?;
@@ -85,7 +92,12 @@ pub(super) async fn run(args: Args) -> Result<Exit, Failure> {
             follow::run(events, Source::Gateway(&gateway), String::new(), &Default::default(), interrupt).await?;
         if stays && exit == Exit::Success {
             invite(grpc, http);
-            stop.run_until_cancelled(repeat(&gateway)).await;
+            let again = async {
+                tokio::time::sleep(INTERVAL).await;
+                repeat(&gateway, opening()).await;
+            };
+            stop.run_until_cancelled(join(again, repeat(&gateway, request("oncall", scripts::MITIGATION, "bob"))))
+                .await;
         }
         Ok(exit)
     };
@@ -95,15 +107,19 @@ pub(super) async fn run(args: Args) -> Result<Exit, Failure> {
 }
 
 fn opening() -> DelegateRequest {
-    DelegateRequest { agent: scripts::ALL[0].name.into(), text: scripts::OPENING.into(), ..Default::default() }
+    request(scripts::ALL[0].name, scripts::OPENING, "ann")
 }
 
-/// Whoever opens the console after the first handoff still finds agents at work.
-async fn repeat(gateway: &Gateway) {
+fn request(agent: &str, text: &str, user: &str) -> DelegateRequest {
+    DelegateRequest { agent: agent.into(), text: text.into(), user: user.into(), ..Default::default() }
+}
+
+/// Whoever opens the console after the first handoff still finds agents at work, and an approval that waits.
+async fn repeat(gateway: &Gateway, request: DelegateRequest) {
     loop {
-        tokio::time::sleep(INTERVAL).await;
         // The console shows how it went.
-        let _ = gateway.call(Client::delegate, opening()).await;
+        let _ = gateway.call(Client::delegate, request.clone()).await;
+        tokio::time::sleep(INTERVAL).await;
     }
 }
 
@@ -123,7 +139,7 @@ fn introduce(http: SocketAddr, stays: bool) {
 
 fn invite(grpc: SocketAddr, http: SocketAddr) {
     note("\nThe gateway is still running, and repeats this handoff about twice a minute.");
-    note(format_args!("Watch it in the console: {}", link(http)));
+    note(format_args!("Watch it in the console, where a sub-agent also waits for your approval: {}", link(http)));
     note("Or try these in another terminal:\n");
     if grpc != ListenConfig::default().grpc {
         note(format_args!("  export BATON_GATEWAY={grpc}"));
@@ -131,7 +147,9 @@ fn invite(grpc: SocketAddr, http: SocketAddr) {
     let commands = [
         ("baton agents", "who is there"),
         ("baton delegate rollback \"Roll back checkout\"", "this one asks a question"),
+        ("baton questions", "what waits for you"),
         ("baton list", "what has been delegated"),
+        ("baton usage --by agent", "what it has cost, at made-up prices"),
     ];
     for (command, comment) in commands {
         note(format_args!("  {command:<46}{}", style(format!("# {comment}")).for_stderr().dim()));

@@ -15,9 +15,10 @@ use crate::cli::gateway::Gateway;
 use crate::proto::delegation_service_client::DelegationServiceClient as Client;
 use crate::proto::part::Content;
 use crate::proto::{
-    Artifact, ArtifactUpdate, DelegateRequest, Message, Parent, Part, Role, State, StatusUpdate, Task, TaskStatus,
-    ToolCall, ToolResult, Update,
+    Artifact, ArtifactUpdate, Decision, DelegateRequest, Message, Parent, Part, Role, State, StatusUpdate, Task,
+    TaskStatus, ToolCall, ToolResult, Update, Usage,
 };
+use crate::timeline::decision_in;
 
 const WORD_MS: u64 = 35;
 
@@ -36,12 +37,19 @@ pub(super) struct Scene {
     pub(super) gateway: Gateway,
     /// Pauses are this many times shorter.
     pub(super) haste: u32,
+    /// What it reports at the end of the turn.
+    pub(super) usage: Usage,
 }
 
 impl Scene {
     /// The caller's answer, if this turn follows a question.
     pub(super) fn reply(&self) -> Option<String> {
         (!self.message.task_id.is_empty()).then(|| self.message.parts.iter().filter_map(Part::as_text).collect())
+    }
+
+    /// The caller's decision, if this turn follows a request for approval.
+    pub(super) fn decision(&self) -> Option<Decision> {
+        self.message.parts.iter().find_map(decision_in)
     }
 
     pub(super) async fn pause(&self, milliseconds: u64) {
@@ -60,7 +68,8 @@ impl Scene {
             let mut task = self.kept.task.lock();
             task.status = status.clone();
             let (task_id, context_id) = (task.id.clone(), task.context_id.clone());
-            StatusUpdate { task_id, context_id, status, r#final: state.is_settled(), ..StatusUpdate::default() }
+            let metadata = if state.is_settled() { extension::usage(self.usage) } else { String::new() };
+            StatusUpdate { task_id, context_id, status, metadata, r#final: state.is_settled() }
         };
         // As with a real agent, the work goes on when the caller has left.
         let _ = self.updates.send(Update::Status(Box::new(update))).await;
@@ -154,6 +163,7 @@ impl Scene {
         let metadata: Value = serde_json::from_str(&self.message.metadata).unwrap_or_default();
         let token = metadata["baton.parent"].as_str().unwrap_or_default().to_owned();
         let parent = Parent { token, tool_call_id: call.id.clone(), background, ..Parent::default() };
-        DelegateRequest { agent: agent.into(), text: text.into(), parent: Some(parent), ..Default::default() }
+        let (parent, wait_for_answer) = (Some(parent), Some(true));
+        DelegateRequest { agent: agent.into(), text: text.into(), parent, wait_for_answer, ..Default::default() }
     }
 }

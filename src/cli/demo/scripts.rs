@@ -5,12 +5,17 @@ use serde_json::json;
 
 use super::scene::Scene;
 use crate::agents::a2a::wire::Dialect;
+use crate::proto::{Part, ToolCall};
+use crate::timeline::approval_request;
 
 /// What the first agent is asked when the demo starts.
 pub(super) const OPENING: &str = "Why is checkout slow this morning?";
 
+/// What `oncall` is asked, in a demo that stays.
+pub(super) const MITIGATION: &str = "Keep checkout up until the rollback is done.";
+
 /// How a turn ends: done, with a question, or failed.
-type Ending = Result<Option<&'static str>, String>;
+type Ending = Result<Option<Part>, String>;
 
 pub(super) struct Script {
     pub(super) name: &'static str,
@@ -18,16 +23,19 @@ pub(super) struct Script {
     pub(super) about: &'static str,
     pub(super) skill: &'static str,
     pub(super) example: &'static str,
+    /// How many tokens it claims to have read in a turn.
+    pub(super) input_tokens: u32,
     pub(super) play: for<'a> fn(&'a Scene) -> BoxFuture<'a, Ending>,
 }
 
-pub(super) static ALL: [Script; 6] = [
+pub(super) static ALL: [Script; 8] = [
     Script {
         name: "supervisor",
         dialect: Dialect::V1_0,
         about: "Looks into an incident by delegating to the others.",
         skill: "Investigate an incident",
         example: OPENING,
+        input_tokens: 9400,
         play: |scene| Box::pin(supervisor(scene)),
     },
     Script {
@@ -36,6 +44,7 @@ pub(super) static ALL: [Script; 6] = [
         about: "Reads latency and saturation.",
         skill: "Query metrics",
         example: "When did checkout's latency change?",
+        input_tokens: 3100,
         play: |scene| Box::pin(metrics(scene)),
     },
     Script {
@@ -44,6 +53,7 @@ pub(super) static ALL: [Script; 6] = [
         about: "Searches logs and traces.",
         skill: "Search logs",
         example: "What do slow checkout requests have in common?",
+        input_tokens: 12800,
         play: |scene| Box::pin(logs(scene)),
     },
     Script {
@@ -52,6 +62,7 @@ pub(super) static ALL: [Script; 6] = [
         about: "Knows what was released, and when.",
         skill: "Review releases",
         example: "What was released this morning?",
+        input_tokens: 4300,
         play: |scene| Box::pin(deploys(scene)),
     },
     Script {
@@ -60,6 +71,7 @@ pub(super) static ALL: [Script; 6] = [
         about: "Drafts a postmortem, and takes its time.",
         skill: "Draft a postmortem",
         example: "Draft a postmortem for the checkout slowdown.",
+        input_tokens: 7600,
         play: |scene| Box::pin(postmortem(scene)),
     },
     Script {
@@ -68,7 +80,26 @@ pub(super) static ALL: [Script; 6] = [
         about: "Asks a question before it rolls a release back.",
         skill: "Roll back a release",
         example: "Roll back checkout",
+        input_tokens: 1500,
         play: |scene| Box::pin(rollback(scene)),
+    },
+    Script {
+        name: "oncall",
+        dialect: Dialect::V1_0,
+        about: "Mitigates an incident through a sub-agent that needs approval.",
+        skill: "Mitigate an incident",
+        example: MITIGATION,
+        input_tokens: 5200,
+        play: |scene| Box::pin(oncall(scene)),
+    },
+    Script {
+        name: "database",
+        dialect: Dialect::V1_0,
+        about: "Resizes a connection pool, once a person has approved.",
+        skill: "Resize a pool",
+        example: "Give checkout more connections.",
+        input_tokens: 2100,
+        play: |scene| Box::pin(database(scene)),
     },
 ];
 
@@ -145,12 +176,37 @@ async fn rollback(scene: &Scene) -> Ending {
     let Some(reply) = scene.reply() else {
         let regions = json!({ "eu-west": "v2.14.0", "us-east": "v2.14.0" });
         scene.tool("list_regions", json!({ "service": "checkout" }), 400, Ok(regions)).await;
-        return Ok(Some("Which region should go back to v2.13.2: eu-west or us-east?"));
+        return Ok(Some(Part::text("Which region should go back to v2.13.2: eu-west or us-east?")));
     };
     let Some(region) = ["eu-west", "us-east"].into_iter().find(|region| reply.to_lowercase().contains(region)) else {
-        return Ok(Some("I am scripted, and only know eu-west and us-east. Which of them?"));
+        return Ok(Some(Part::text("I am scripted, and only know eu-west and us-east. Which of them?")));
     };
     scene.tool("roll_back", json!({ "region": region, "to": "v2.13.2" }), 1200, Ok(json!({ "pods": 12 }))).await;
     scene.answer(&format!("Checkout in **{region}** is back on `v2.13.2`. (Scripted: nothing was changed.)")).await;
+    Ok(None)
+}
+
+/// It has no code for the approval: that rises to the inbox while its call waits.
+async fn oncall(scene: &Scene) -> Ending {
+    scene.think("The pool is full. More connections would buy time.").await;
+    let report = scene.delegate("database", "Give checkout more connections.").await?;
+    scene.answer(&format!("**Database:** {report}")).await;
+    Ok(None)
+}
+
+async fn database(scene: &Scene) -> Ending {
+    let (tool, arguments) = ("resize_pool", json!({ "service": "checkout", "from": 50, "to": 120 }));
+    match scene.decision() {
+        None => {
+            scene.tool("pool_status", json!({ "service": "checkout" }), 400, Ok(json!({ "in_use": 50 }))).await;
+            let call = ToolCall { id: "resize".into(), name: tool.into(), arguments: arguments.to_string() };
+            return Ok(Some(approval_request(&[call])));
+        }
+        Some(decision) if decision.approve => {
+            scene.tool(tool, arguments, 900, Ok(json!({ "size": 120 }))).await;
+            scene.answer("The pool now has 120 connections. (Scripted: nothing was changed.)").await;
+        }
+        Some(_) => scene.answer("That was denied, so the pool keeps its 50 connections.").await,
+    }
     Ok(None)
 }

@@ -27,7 +27,7 @@ use super::scene::{Kept, Scene};
 use super::scripts::Script;
 use crate::agents::a2a::wire::{Decoded, Dialect};
 use crate::cli::gateway::Gateway;
-use crate::proto::{Message, Part, State, Task, TaskStatus, Update};
+use crate::proto::{Message, Part, State, Task, TaskStatus, Update, Usage};
 
 /// Older tasks are forgotten.
 const TASKS_KEPT: usize = 1024;
@@ -175,13 +175,14 @@ impl Agent {
             Update::Task(Box::new(task.clone()))
         };
         let (updates, receiver) = mpsc::channel(64);
-        let scene = Scene { kept, message, updates, gateway: self.gateway.clone(), haste: self.haste };
+        let usage = Usage { input_tokens: self.script.input_tokens, output_tokens: self.script.input_tokens / 12 };
+        let scene = Scene { kept, message, updates, gateway: self.gateway.clone(), haste: self.haste, usage };
         let play = self.script.play;
         tokio::spawn(async move {
             scene.status(State::Working, None).await;
             let (state, words) = match scene.kept.cancel.run_until_cancelled(play(&scene)).await {
                 Some(Ok(None)) => (State::Completed, None),
-                Some(Ok(Some(question))) => (State::InputRequired, Some(Part::text(question))),
+                Some(Ok(Some(question))) => (State::InputRequired, Some(question)),
                 Some(Err(why)) => (State::Failed, Some(Part::text(why))),
                 None => (State::Canceled, None),
             };

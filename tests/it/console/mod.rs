@@ -2,6 +2,7 @@
 
 mod live;
 mod pages;
+mod staged;
 
 use std::fs;
 use std::path::{Path, PathBuf};
