@@ -76,7 +76,23 @@ impl Lookup {
     /// Cancels a delegation, whichever process drives it, and waits until it has ended. If that cannot be seen in time,
     /// the call fails and the outbox goes on with the cancel.
     pub(crate) async fn cancel(&self, caller: &Caller, id: &str) -> Result<Delegation> {
-        let id = &self.whole_id(caller, id).await?;
+        let mut delegation = self.cancel_turn(caller, &self.whole_id(caller, id).await?).await?;
+        // A call that waits for answers is known by its first turn, and goes on in later ones.
+        while let Some(next) = self.next_turn(&delegation).await? {
+            delegation = self.cancel_turn(caller, &next).await?;
+        }
+        Ok(delegation)
+    }
+
+    async fn next_turn(&self, turn: &Delegation) -> Result<Option<String>> {
+        let Some(resolution) = turn.resolution.as_ref().filter(|it| !it.delegation_id.is_empty()) else {
+            return Ok(None);
+        };
+        let is_awaited = self.cluster.find_summary(&turn.id).await?.is_some_and(|(turn, _)| turn.is_awaited);
+        Ok(is_awaited.then(|| resolution.delegation_id.clone()))
+    }
+
+    async fn cancel_turn(&self, caller: &Caller, id: &str) -> Result<Delegation> {
         let mut canceling = Canceling::default();
         let done = timeout_at(Instant::now() + CANCEL_PATIENCE, self.keep_canceling(caller, id, &mut canceling)).await;
         done.unwrap_or(Ok(()))?;

@@ -32,7 +32,7 @@ exports.crossOrigin = async ({ page, url, faults }) => {
     return (await fetch(gateway + path, { method: "POST", headers, body: JSON.stringify(input) })).text();
   };
   const events = await page.evaluate(chat, [GATEWAY, await serve("/v1/agents/agent:ticket", { user: "ann" })]);
-  assert.match(events, /"delta":"ok"[^]*RUN_FINISHED/);
+  assert.match(events, /"delta":"ok"[\s\S]*RUN_FINISHED/);
 
   // Requests to another origin are this scenario's purpose. None holds the key.
   assert.ok(faults.splice(0).every((fault) => fault.startsWith(`a request to ${GATEWAY}/`) && !fault.includes(KEY)));

@@ -11,7 +11,8 @@ use crate::caller::Caller;
 use crate::error::{Error, Reason, Result};
 use crate::journal::{Answerer, Closing, Filter, Record, Undelivered};
 use crate::outbox::CancelTask;
-use crate::proto::{Decision, DelegateRequest, QuestionState, Resolution};
+use crate::proto::part::Content;
+use crate::proto::{Decision, DelegateRequest, Part, QuestionState, Resolution};
 use crate::runtime;
 use crate::telemetry::refused;
 
@@ -26,6 +27,10 @@ pub(super) const INQUIRY: Duration = Duration::from_millis(1500);
 
 fn cut(text: &str) -> String {
     text[..text.floor_char_boundary(ANSWER_BYTES)].to_owned()
+}
+
+fn contents(parts: &[Part]) -> impl Iterator<Item = &Option<Content>> {
+    parts.iter().map(|part| &part.content)
 }
 
 /// The closing for the turn that carries an answer. Its record must have no stand-ins.
@@ -169,6 +174,8 @@ impl Questions {
         };
         let is_swapped = match is_open {
             true => self.swap(asked, None, &[]).await?,
+            // The agent may be at work on it, and nobody follows.
+            false if undelivered == Undelivered::Refused => self.close(asked, closing, self.cancels_of(asked)).await?,
             false => self.close(asked, closing, Vec::new()).await?,
         };
         is_swapped
@@ -189,9 +196,10 @@ impl Questions {
             task => task?,
         };
         let whole = self.cluster.find(turn.id()).await?.and_then(|(turn, _)| turn.delegation.outcome);
-        let asked = whole.and_then(|outcome| outcome.input_request?.message).unwrap_or_default().message_id;
+        let asked = whole.and_then(|outcome| outcome.input_request?.message).unwrap_or_default().parts;
         let status = task.status.unwrap_or_default();
-        let is_same = asked.is_empty() || status.message.as_ref().is_none_or(|asks| asks.message_id == asked);
+        let is_same =
+            status.message.as_ref().is_none_or(|asks| asked.is_empty() || contents(&asks.parts).eq(contents(&asked)));
         let has_message = !message_id.is_empty() && task.history.iter().any(|said| said.message_id == message_id);
         Ok(status.state().is_question() && is_same && !has_message)
     }

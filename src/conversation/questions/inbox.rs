@@ -1,7 +1,7 @@
 //! What a caller may do with questions: list, answer and withdraw them.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -164,12 +164,26 @@ impl Inbox {
         let id = self.whole_id(&origin.caller, &id).await?;
         let Delegation { agent, task_id, context_id, .. } = self.find(&origin.caller, &id).await?.delegation;
 
+        if let Some(decision) = decision.as_ref().filter(|decision| !decision.call_ids.is_empty()) {
+            self.check_calls(&id, &decision.call_ids).await?;
+        }
         // The right to answer is all that it takes, since the turn is that of the caller whose work asked.
         origin.caller = Arc::new(Caller { agents: None, ..Caller::clone(&origin.caller) });
         origin.options.question_id = id;
         let turn = DelegateRequest { agent, task_id, context_id, detach: true, ..DelegateRequest::default() };
         let request = DelegateRequest { text, parts, decision, request_id, user, ..turn };
         Ok(self.admission.admit(origin, request, Wait::Record).await?.accepted.map(|it| *it).unwrap_or_default())
+    }
+
+    /// The turn checks this too, against the task itself, but only after the answer has been taken.
+    async fn check_calls(&self, id: &str, call_ids: &[String]) -> Result<()> {
+        let outcome = self.questions.cluster.find(id).await?.and_then(|(turn, _)| turn.delegation.outcome);
+        let waiting = outcome.and_then(|outcome| outcome.input_request).unwrap_or_default().approvals;
+        if waiting.iter().map(|call| &call.id).collect::<BTreeSet<_>>() == call_ids.iter().collect() {
+            return Ok(());
+        }
+        let message = "the question is about other calls than the decision's `call_ids`; nothing was sent";
+        Err(Error::new(Reason::InvalidRequest, message))
     }
 
     /// Returns the delegation that asked.

@@ -143,6 +143,8 @@ async fn only_approvers_answer_by_any_door() {
     }
     assert_eq!(agent.messages(), 1);
 
+    let misread = json!({"decision": {"approve": true, "callIds": ["another"]}});
+    assert_eq!(reason(&oncall.answer(&question["id"], misread).await), "INVALID_REQUEST");
     let answer = oncall.answer(&question["id"], json!({"text": "Oslo", "user": "bo"})).await;
     assert_eq!(oncall.ended(&answer["id"]).await["caller"], "app");
     let resolution = &app.delegation(&question["id"]).await["resolution"];

@@ -130,3 +130,16 @@ async fn a_wait_ends_with_a_withdrawal_its_deadline_or_its_caller_and_cancels_th
         assert!(As(&gateway, "").inbox().await.is_empty(), "{ending}");
     }
 }
+
+#[tokio::test]
+async fn a_cancel_of_a_waiting_call_reaches_its_later_turn() {
+    let agent = script(|_| Reply::sse([status("working")]).hold()).start().await;
+    let gateway = Gateway::before(&agent.url()).await;
+    let id = gateway.detach(waiting("agent", "go")).await.unwrap().id;
+    let anyone = As(&gateway, "");
+    let answer = anyone.answer(&anyone.next_question().await["id"], json!({"text": "Oslo"})).await;
+    until("the answer to arrive", || agent.messages() == 2).await;
+    let canceled = anyone.post(&format!("/v1/delegations/{id}:cancel"), json!({})).await;
+    assert_eq!((&canceled["id"], &canceled["state"]), (&answer["id"], &json!("STATE_CANCELED")));
+    assert_eq!(gateway.watch(&id, 0).await.finish().await.checked().state(), State::Canceled);
+}
