@@ -13,7 +13,7 @@ use crate::config::{DAY, date_of};
 use crate::error::{Error, Reason, Result, quoted};
 use crate::proto::{GetUsageRequest, GetUsageResponse, UsageRow};
 use crate::spend::Spend;
-use crate::telemetry::audit::audit;
+use crate::telemetry::refused;
 
 const DEFAULT_DAYS: u64 = 30;
 /// The most rows that one report reads, and about the most bytes that its groups take.
@@ -67,11 +67,8 @@ impl Grouping {
 fn narrowed<'a>(caller: &Caller, field: &str, asked: &'a str, own: Option<&'a str>) -> Result<Option<&'a str>> {
     match (Some(asked).filter(|asked| !asked.is_empty()), own) {
         (Some(asked), Some(own)) if asked != own => {
-            audit!(caller, "denied", spend_of = field);
-            Err(Error::new(
-                Reason::PermissionDenied,
-                format!("only an administrator sees the spend of another {field}"),
-            ))
+            let message = format!("only an administrator sees the spend of another {field}");
+            Err(refused(caller, Error::new(Reason::PermissionDenied, message)))
         }
         (asked, own) => Ok(own.or(asked)),
     }

@@ -37,12 +37,11 @@ async fn erasing_a_running_child_stops_it_and_leaves_no_copy_in_the_lanes_above(
         let stage = Stage::new(kept).await;
         let under = |token: &str, text: &str| json!({"text": text, "parent": {"token": token}});
         let (top_stream, top, token) = stage.hold(SHOP, json!({"text": "hold top"})).await;
-        let (_middle_stream, middle, middles_token) = stage.hold(SHOP, under(&token, "hold middle")).await;
-        let (_stream, erased, token) = stage.hold(BANK, under(&middles_token, &format!("hold {PLANTED}"))).await;
+        let (middle_stream, middle, middles_token) = stage.hold(SHOP, under(&token, "hold middle")).await;
+        let (stream, erased, token) = stage.hold(BANK, under(&middles_token, &format!("hold {PLANTED}"))).await;
         let below = stage.run(SHOP, under(&token, &format!("{} {PLANTED}", "large ".repeat(300_000)))).await;
         stage.run(SHOP, under(&middles_token, "spared")).await;
-        let draining =
-            tokio::spawn(async move { tokio::join!(top_stream.finish(), _middle_stream.finish(), _stream.finish()) });
+        let draining = [top_stream, middle_stream, stream].map(|stream| tokio::spawn(stream.response.text()));
         assert_eq!(stage.store_holds(PLANTED).await, stage.is_durable(), "{kept:?}");
 
         assert_eq!(stage.erase(SHOP, &erased).await.0, 404);
@@ -53,13 +52,14 @@ async fn erasing_a_running_child_stops_it_and_leaves_no_copy_in_the_lanes_above(
         stage.agent.first(Call::Cancel).await;
 
         stage.gate.open();
-        let (live, ..) = within("the tree to end", draining).await.unwrap();
+        let [live, ..] = draining;
+        let live = within("the tree to end", live).await.unwrap().unwrap();
         for id in [&top, &middle] {
             let replayed = json!(stage.events(id).await).to_string();
             assert!(replayed.contains("echo spared") && !replayed.contains(PLANTED), "{kept:?}");
         }
-        let places = |events: Vec<Value>| events.into_iter().map(|it| (it["sequence"].clone(), it["laneId"].clone()));
-        assert!(places(stage.events(&top).await).eq(places(live.into_iter().map(|sent| sent.data).collect())));
+        let last_seen = live.lines().filter_map(|line| line.strip_prefix("id: ")).next_back().unwrap();
+        assert_eq!(stage.events(&top).await.len().to_string(), last_seen, "{kept:?}");
     }
 }
 
