@@ -74,7 +74,7 @@ fn assert_chat_shows(client: ChatClient, reply: &Value, transcript: &Transcript)
     let activity = if client == ChatClient::AgUi { &reply["messages"] } else { &reply["reasoning"] }.to_string();
     assert!(transcript.tool_calls("").iter().all(|call| activity.contains(&call.name)), "{client:?}: {activity}");
     if client == ChatClient::AgUi {
-        assert_eq!(reply["subagents"].as_array().unwrap().len(), transcript.lanes().len(), "{reply}");
+        assert_eq!(reply["subagents"].as_array().unwrap().len(), 2 * transcript.lanes().len(), "{reply}");
         assert_eq!(reply["outcome"]["type"] == "interrupt", !outcome.question.is_empty(), "{reply}");
     }
 }
@@ -102,7 +102,7 @@ async fn through_every_door(url: &str, texts: &[&str]) -> Vec<Transcript> {
         let http_tool = over_http(&gateway, "/v1/tools/agent:stream", body, |data| data.get("event").cloned()).await;
         assert_eq!(http_tool, expected, "{text} as a tool over HTTP");
 
-        let (library, value) = in_process(url, text).await;
+        let (library, value) = Box::pin(in_process(url, text)).await;
         assert_eq!(library, expected, "{text} in the registry");
         let result = response.as_ref().map(|response| comparable(serde_json::from_str(&response.result).unwrap()));
         // What to do next quotes the task's id.

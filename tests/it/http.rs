@@ -207,17 +207,23 @@ async fn every_documented_route_is_served_and_replies_as_documented() {
     }
     let mut compiler = boon::Compiler::new();
     compiler.add_resource("baton:///api", document.clone()).unwrap();
-    let (_, done) = fetch(gateway.post("/v1/agents/agent:delegate", json!({"text": "files"}))).await;
 
     let paths = document["paths"].as_object().unwrap();
-    assert_eq!(paths.len(), 14);
-    for (template, operations) in paths {
-        let (method, operation) = operations.as_object().unwrap().iter().next().unwrap();
-        let path = template.replace("{id}", done["id"].as_str().unwrap());
+    let operations: Vec<_> = paths
+        .iter()
+        .flat_map(|(template, each)| each.as_object().unwrap().iter().map(move |each| (template, each)))
+        .collect();
+    assert_eq!(operations.len(), 22);
+    for (template, (method, operation)) in operations {
+        // Each has work of its own, since some erase it or close its question.
+        let work = json!({"text": if template.starts_with("/v1/questions") { "ask" } else { "files" }, "user": "ann"});
+        let (_, done) = fetch(gateway.post("/v1/agents/agent:delegate", work)).await;
+        let path = template.replace("{user}", "ann").replace("{id}", done["id"].as_str().unwrap());
         let path = path.replace("{agent}", "agent").replace("{name}", "agent");
         let fields = &operation["requestBody"]["content"]["application/json"]["schema"]["properties"];
         let request = match method.as_str() {
             "get" => gateway.get(&path),
+            "delete" => gateway.http_client().delete(gateway.url(&path)),
             _ if fields.get("text").is_some() => gateway.post(&path, json!({"text": "tools"})),
             _ if fields.get("arguments").is_some() => gateway.post(&path, json!({"arguments": {"q": "files"}})),
             _ => gateway.post(&path, json!({})),

@@ -117,6 +117,10 @@ impl Trace {
         self.sum += sum_of(text);
     }
 
+    fn is_twice(&self, text: &str) -> bool {
+        self.len == 2 * text.len() && self.rest_of(&text.repeat(2)).is_some()
+    }
+
     /// The rest of `text`, if that begins with this.
     fn rest_of<'a>(&self, text: &'a str) -> Option<&'a str> {
         let ((start, rest), mut hasher) = (text.split_at_checked(self.len)?, DefaultHasher::new());
@@ -243,8 +247,8 @@ impl Strand {
         self.rewritten = None;
         if let Some(rest) = self.shown.rest_of(&text) {
             self.say(rest.to_owned(), is_repeat, out);
-        } else if text.is_empty() || (already_shown && self.shown.sum == sum_of(&text)) {
-            // What was shown was commentary, or has only been put in order.
+        } else if text.is_empty() || (already_shown && self.shown.sum == sum_of(&text)) || self.shown.is_twice(&text) {
+            // What was shown was commentary, has only been put in order, or was the answer sent twice.
             (self.shown, self.is_apart) = (Trace::default(), text.is_empty());
             self.shown.push(&text);
         } else {

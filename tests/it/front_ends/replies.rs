@@ -66,6 +66,16 @@ async fn a_rewritten_answer_follows_its_draft_once_and_alone_is_the_whole_reply(
 }
 
 #[tokio::test]
+async fn an_answer_that_its_agent_sent_twice_is_not_streamed_a_third_time() {
+    let chunks = [chunk("It is "), chunk("raining.").append(), chunk("It is raining.").append()];
+    let reply = Reply::sse([task("working")]).then(chunks).then([status("completed").says("It is raining.")]);
+    let agent = ScriptedAgent::streaming(reply).await;
+    let gateway = Gateway::before(&agent.url()).await;
+    assert_eq!(streamed(&gateway, "go").await.0, "It is raining.".repeat(2));
+    assert_eq!(content(&complete(&gateway, completion(&["go"])).await), "It is raining.");
+}
+
+#[tokio::test]
 async fn a_large_answer_is_whole_and_its_chat_goes_on() {
     let answer = "line \"é\"\n".repeat(200_000);
     let (agent, gateway) = playing([chunk(&*answer)]).await;
