@@ -102,7 +102,7 @@ async fn the_command_line_searches_and_shows_one_delegation() {
 async fn what_the_release_stored_is_found_and_erased() {
     let (agent, server) =
         (ScriptedAgent::streaming(Reply::sse([status("completed").says("ok")])).await, Valkey::start().await);
-    for journal in [String::new(), format!("valkey_url: '{}'", server.url())] {
+    for journal in [String::new(), format!("valkey_url: '{}', valkey_lease: 1s", server.url())] {
         let config = format!("agents: {{ agent: {{ url: '{}' }} }}\njournal: {{ {journal} }}", agent.url());
         let mut old = Gateway::launch(&config).released().start().await;
         let text = format!("{} xyzzyplugh", "padding ".repeat(2000));
@@ -110,6 +110,8 @@ async fn what_the_release_stored_is_found_and_erased() {
         old.kill();
         let (new, id) =
             (Gateway::launch(&config).state_dir(old.state_dir()).start().await, sent["id"].as_str().unwrap());
+        let is_alone = async || fetch(new.get("/v1/delegations")).await.1["incomplete"].is_null().then_some(());
+        eventually("the release's lease to lapse", is_alone).await;
         let by_trace = format!("/v1/delegations?traceId={}", sent["traceId"].as_str().unwrap());
         for path in ["/v1/delegations?query=xyzzyplugh", &by_trace, &format!("/v1/delegations/{}", &id[..13])] {
             assert!(fetch(new.get(path)).await.1.to_string().contains(id), "{journal} {path}");
