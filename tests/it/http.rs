@@ -224,7 +224,6 @@ async fn every_documented_route_is_served_and_replies_as_documented() {
         let request = match method.as_str() {
             "get" => gateway.get(&path),
             "delete" => gateway.http_client().delete(gateway.url(&path)),
-            "delete" => gateway.http_client().delete(gateway.url(&path)),
             _ if fields.get("text").is_some() => gateway.post(&path, json!({"text": "tools"})),
             _ if fields.get("arguments").is_some() => gateway.post(&path, json!({"arguments": {"q": "files"}})),
             _ => gateway.post(&path, json!({})),
