@@ -11,9 +11,12 @@ use crate::payload::{Payload, Slot};
 use crate::proto::activity::Kind as Did;
 use crate::proto::event::Kind;
 use crate::proto::{Channel, Event, Lane, Outcome, Question, Text, ToolCall, ToolResult};
+use crate::timeline::is_interrupt;
 
 /// The most progress that a lane holds back.
 const MOST_HELD: usize = 64 << 10;
+/// How much of the end of an answer is kept, to compare a rewrite with.
+const TAIL: usize = 8 << 10;
 
 pub(in crate::api) struct Shown {
     /// Empty for the main lane.
@@ -108,6 +111,8 @@ struct Trace {
     hasher: DefaultHasher,
     /// The sum of its bytes but for white space, which is the same in any order.
     sum: u64,
+    /// Its last [`TAIL`] bytes or more.
+    tail: String,
 }
 
 impl Trace {
@@ -115,10 +120,13 @@ impl Trace {
         self.len += text.len();
         self.hasher.write(text.as_bytes());
         self.sum += sum_of(text);
-    }
-
-    fn is_twice(&self, text: &str) -> bool {
-        self.len == 2 * text.len() && self.rest_of(&text.repeat(2)).is_some()
+        if text.len() > TAIL {
+            self.tail.clear();
+        } else if self.tail.len() > 2 * TAIL {
+            let cut = self.tail.floor_char_boundary(self.tail.len() - TAIL);
+            self.tail.drain(..cut);
+        }
+        self.tail.push_str(&text[text.floor_char_boundary(text.len().saturating_sub(TAIL))..]);
     }
 
     /// The rest of `text`, if that begins with this.
@@ -203,6 +211,8 @@ impl Fold {
         self.main.withhold(&outcome.question);
         self.release();
         self.main.settle(&mut self.out);
+        let asks = outcome.state().is_question();
+        outcome.artifacts.retain(|artifact| !(asks && is_interrupt(artifact)));
         let mut blocks = attachments::blocks(outcome, delegation_id);
         if !outcome.text.trim_end().ends_with(outcome.question.trim()) {
             blocks.push(outcome.question.clone());
@@ -247,8 +257,11 @@ impl Strand {
         self.rewritten = None;
         if let Some(rest) = self.shown.rest_of(&text) {
             self.say(rest.to_owned(), is_repeat, out);
-        } else if text.is_empty() || (already_shown && self.shown.sum == sum_of(&text)) || self.shown.is_twice(&text) {
-            // What was shown was commentary, has only been put in order, or was the answer sent twice.
+        } else if text.is_empty()
+            || (already_shown && self.shown.sum == sum_of(&text))
+            || self.shown.tail.ends_with(text.as_str())
+        {
+            // What was shown was commentary, has only been put in order, or ends with the answer.
             (self.shown, self.is_apart) = (Trace::default(), text.is_empty());
             self.shown.push(&text);
         } else {

@@ -33,8 +33,13 @@ fn data_of(part: &Part) -> Option<&str> {
     if let Some(Content::Data(json)) = &part.content { Some(json) } else { None }
 }
 
+/// Whether a waiting task's artifact holds its question, and is no result.
+pub(crate) fn is_interrupt(artifact: &Artifact) -> bool {
+    artifact.name == INTERRUPT
+}
+
 fn interrupt_artifact<'a>(asking: &Asking<'a>) -> Option<&'a Artifact> {
-    asking.artifacts.last().filter(|artifact| artifact.name == INTERRUPT)
+    asking.artifacts.last().filter(|artifact| is_interrupt(artifact))
 }
 
 fn interrupts<'a>(asking: &Asking<'a>) -> Vec<Object<'a>> {

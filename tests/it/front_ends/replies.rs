@@ -76,6 +76,14 @@ async fn an_answer_that_its_agent_sent_twice_is_not_streamed_a_third_time() {
 }
 
 #[tokio::test]
+async fn a_question_that_comes_as_an_artifact_is_shown_only_in_words() {
+    let interrupt = chunk(data(json!({"id": "i1", "value": "Which warehouse?"}))).name("Interrupt");
+    let agent = ScriptedAgent::streaming(Reply::sse([task("working"), interrupt, status("input-required")])).await;
+    let gateway = Gateway::before(&agent.url()).await;
+    assert_eq!(streamed(&gateway, "go").await, ("Which warehouse?".into(), String::new()));
+}
+
+#[tokio::test]
 async fn a_large_answer_is_whole_and_its_chat_goes_on() {
     let answer = "line \"é\"\n".repeat(200_000);
     let (agent, gateway) = playing([chunk(&*answer)]).await;
