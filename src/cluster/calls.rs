@@ -35,7 +35,7 @@ pub(super) enum Operation {
     #[prost(message, tag = "2")]
     Get(()),
     #[prost(message, tag = "3")]
-    List(Filter),
+    List(Box<Filter>),
     #[prost(uint64, tag = "4")]
     ReadAfter(u64),
     #[prost(message, tag = "5")]
@@ -161,7 +161,7 @@ impl Cluster {
 
     /// What the other replicas have in memory, and whether any was silent.
     pub(super) async fn search_replicas(&self, filter: &Filter) -> Result<(Matches, bool)> {
-        let Gathered { answers, silent } = self.call_all(Operation::List(filter.clone())).await?;
+        let Gathered { answers, silent } = self.call_all(Operation::List(Box::new(filter.clone()))).await?;
         let found = |answer| {
             Ok(match merged([answer])? {
                 ReplicaReply { records, searched: Some(Searched { resume }), .. } => Matches { records, resume },

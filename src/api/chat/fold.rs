@@ -177,7 +177,7 @@ impl Fold {
             Kind::Question(question) => {
                 strand.withhold(&question.question);
                 strand.settle(out);
-                strand.show(What::Waiting(question.into()), out);
+                strand.show(What::Waiting(question), out);
             }
             Kind::Outcome(outcome) => {
                 if let Some(usage) = outcome.usage {

@@ -41,17 +41,13 @@ pub(in crate::api) fn invalid(message: impl Into<String>) -> Error {
 }
 
 /// A message's content: a text, or a list of a protocol's own parts.
+#[derive(Default)]
 pub(in crate::api) enum Content<P> {
     Text(String),
     Parts(Vec<P>),
     /// `null`, or an object, which only messages that are not for the agent have.
+    #[default]
     Nothing,
-}
-
-impl<P> Default for Content<P> {
-    fn default() -> Self {
-        Content::Nothing
-    }
 }
 
 impl<P> Content<P> {

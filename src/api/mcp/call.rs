@@ -94,7 +94,7 @@ impl Call<'_> {
             let is_new = outcome.as_ref().is_some_and(|it| it.state().is_question()) && asked.as_ref() != Some(id);
             let open = if is_new { self.for_the_person(id).await } else { None };
             let Some((question, _)) = open else { return Ok(ending) };
-            if self.forms == Some(Forms::AsResult) {
+            if self.forms == Some(Forms::InTheResult) {
                 return pause(&question, None);
             }
             let reply = self.ask(&question).await;
@@ -156,7 +156,7 @@ impl Call<'_> {
                 }
             }
             match open {
-                Some((question, _)) if self.forms == Some(Forms::AsResult) => {
+                Some((question, _)) if self.forms == Some(Forms::InTheResult) => {
                     let form = pause(&question, place)?;
                     relay.let_go();
                     return Ok(form);
@@ -183,7 +183,7 @@ impl Call<'_> {
             let open = if may_ask { self.question_in(&response.message).await? } else { None };
             match open {
                 None => return Ok(Ending::Result(response.into())),
-                Some(question) if self.forms == Some(Forms::AsResult) => return pause(&question, None),
+                Some(question) if self.forms == Some(Forms::InTheResult) => return pause(&question, None),
                 Some(question) => may_ask = self.answer(&question.id, self.ask(&question).await, None).await?.is_some(),
             }
         }

@@ -38,9 +38,9 @@ const ID_START: &str = "baton-form/";
 /// How a form reaches the person.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Forms {
-    AsResult,
-    AsRequest,
-    AsRequestOverHttp,
+    InTheResult,
+    Request,
+    RequestOverHttp,
 }
 
 impl Forms {
@@ -49,10 +49,10 @@ impl Forms {
         let declared = context.client_capabilities().and_then(|it| it.elicitation).is_some_and(|it| it.supports_form());
         match transport {
             _ if context.protocol_version().is_some_and(|it| !it.has_initialize()) => {
-                declared.then_some(Forms::AsResult)
+                declared.then_some(Forms::InTheResult)
             }
-            Transport::Http { has_forms } => has_forms.then_some(Forms::AsRequestOverHttp),
-            Transport::Stdio => declared.then_some(Forms::AsRequest),
+            Transport::Http { has_forms } => has_forms.then_some(Forms::RequestOverHttp),
+            Transport::Stdio => declared.then_some(Forms::Request),
         }
     }
 
@@ -64,8 +64,7 @@ impl Forms {
         context: &RequestContext<RoleServer>,
         question: &Question,
     ) -> Result<Option<ElicitResult>> {
-        let own_id =
-            (self == Forms::AsRequestOverHttp).then(|| format!("{ID_START}{}/{}", question.id, Uuid::new_v4()));
+        let own_id = (self == Forms::RequestOverHttp).then(|| format!("{ID_START}{}/{}", question.id, Uuid::new_v4()));
         let request =
             ServerRequest::ElicitRequest(form::of(question, own_id.as_ref().map(|id| json!({ID_KEY: id})).into())?);
         let unsent = |error| Error::new(Reason::Internal, format!("the client cannot be sent a form: {error}"));

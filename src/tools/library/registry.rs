@@ -124,12 +124,12 @@ impl ToolRegistry {
         match &spec.work {
             Work::SubAgent(sub_agent) => self.call_sub_agent(spec, sub_agent, call).await,
             Work::Local(run) => {
-                if let Some(schema) = &spec.config.input_schema {
-                    if let Err(fault) = arguments::check(&spec.name, schema, &call.arguments) {
-                        let pruned = strict::without_nulls(&call.arguments.to_string(), schema.json());
-                        call.arguments = serde_json::from_str(&pruned).map_err(|_| fault)?;
-                        arguments::check(&spec.name, schema, &call.arguments)?;
-                    }
+                if let Some(schema) = &spec.config.input_schema
+                    && let Err(fault) = arguments::check(&spec.name, schema, &call.arguments)
+                {
+                    let pruned = strict::without_nulls(&call.arguments.to_string(), schema.json());
+                    call.arguments = serde_json::from_str(&pruned).map_err(|_| fault)?;
+                    arguments::check(&spec.name, schema, &call.arguments)?;
                 }
                 Ok(match run(call.arguments).await {
                     Ok(value) => ToolOutput::of(value, false),

@@ -37,7 +37,7 @@ impl Callers {
 
     /// Gives the endpoint that it began on, and what went wrong. Every other conversation is detached.
     async fn converse(&self, number: usize) -> (String, Option<String>) {
-        let detach = number % 2 == 0;
+        let detach = number.is_multiple_of(2);
         let turn = |request: DelegateRequest| {
             let request_id = if detach { request.text.clone() } else { String::new() };
             within("a turn", self.turn(DelegateRequest { detach, request_id, ..request }))
