@@ -15,13 +15,14 @@ import sys
 import tempfile
 import time
 import uuid
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 SCHEMA = Path(__file__).parent.parent / "src/journal/sqlite/format-1.sql"
 KEY = "admin-0123456789abcdef"
 RARE = 20
-ROUNDS = 200
+ROUNDS = 50
 COMPLETED = 3
 SEARCHES = [
     "",
@@ -90,9 +91,8 @@ def is_indexed(file: Path) -> bool:
         return bool(has_table) and not db.execute("SELECT 1 FROM unindexed").fetchone()
 
 
-def measure(baton: str, count: int) -> list[tuple[float, int]]:
-    """The median seconds of each search, and how many it found."""
-    now = int(time.time())
+@contextmanager
+def serving(baton: str, count: int, now: int) -> Iterator[http.client.HTTPConnection]:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         fill(folder / "journal.db", count, now)
@@ -109,10 +109,7 @@ def measure(baton: str, count: int) -> list[tuple[float, int]]:
                 size = (folder / "journal.db").stat().st_size >> 20
                 print(f"{count} delegations: indexed in {time.monotonic() - began:.0f} s, {size} MiB")
                 lines = map(json.loads, (folder / "log").read_text().splitlines())
-                connection = http.client.HTTPConnection(next(line["http"] for line in lines if "http" in line))
-                middle = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(now - count // 2))
-                runs = [[search(connection, it.replace("MIDDLE", middle)) for _ in range(ROUNDS)] for it in SEARCHES]
-                return [(statistics.median(took for took, _ in run), run[0][1]) for run in runs]
+                yield http.client.HTTPConnection(next(line["http"] for line in lines if "http" in line))
             finally:
                 gateway.terminate()
 
@@ -120,11 +117,17 @@ def measure(baton: str, count: int) -> list[tuple[float, int]]:
 def main() -> None:
     if len(sys.argv) not in (2, 4):
         sys.exit(__doc__)
-    small, large = (measure(sys.argv[1], int(count)) for count in sys.argv[2:] or ["10000", "100000"])
-    has_failed = False
-    for query, (before, found), (after, also_found) in zip(SEARCHES, small, large, strict=True):
-        print(f"{query:<42} {found:>2} found {before * 1000:6.2f} ms {after * 1000:6.2f} ms  x{after / before:.1f}")
-        has_failed |= after > 3 * before or found != also_found or (found == 0) != ("absent" in query)
+    few, many = map(int, sys.argv[2:] or ["10000", "100000"])
+    now, has_failed = int(time.time()), False
+    middle = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(now - few // 2))
+    with serving(sys.argv[1], few, now) as small, serving(sys.argv[1], many, now) as large:
+        for query in SEARCHES:
+            # In turns, so that other load on the machine weighs on both alike.
+            turns = [[search(it, query.replace("MIDDLE", middle)) for it in (small, large)] for _ in range(ROUNDS)]
+            before, after = (statistics.median(turn[side][0] for turn in turns) for side in (0, 1))
+            (_, found), (_, also_found) = turns[0]
+            print(f"{query:<42} {found:>2} found {before * 1000:6.2f} ms {after * 1000:6.2f} ms  x{after / before:.1f}")
+            has_failed |= after > 3 * before or found != also_found or (found == 0) != ("absent" in query)
     sys.exit(has_failed)
 
 
