@@ -43,6 +43,8 @@ impl Erasing for Sqlite {
     }
 
     async fn scrub(&self) -> Result<()> {
+        // An erasure may have removed only entries, or replaced only a closing.
+        self.change(Survives::Crash, owe_a_scrub).await?;
         match self.database.open(false).await? {
             Some(Workers { writer, .. }) => writer.run_alone(scrub).await,
             None => Ok(()),
