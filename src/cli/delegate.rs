@@ -23,9 +23,7 @@ pub(super) struct Args {
     /// Print the delegation's id and return; the gateway goes on with the work
     #[arg(long, conflicts_with = "save")]
     detach: bool,
-    /// Have each question and the end posted to this URL
-    #[arg(long, value_name = "URL", requires = "detach")]
-    webhook: Option<String>,
+
     #[command(flatten)]
     show: follow::Args,
     #[command(flatten)]
@@ -52,11 +50,7 @@ pub(super) async fn run(args: Args) -> Result<Exit, Failure> {
         .await;
     }
 
-    let request = DelegateRequest {
-        agent: args.agent,
-        webhook: args.webhook.map(|url| crate::proto::Webhook { url }),
-        ..request
-    };
+    let request = DelegateRequest { agent: args.agent, ..request };
     let mut gateway = args.gateway.connect().await?;
     gateway.headers.extend(headers);
     if args.detach {

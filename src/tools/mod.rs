@@ -1,4 +1,6 @@
 //! Agents as tools for a language model. Every door, and the library, lists and calls them through here.
+//!
+//! Large futures are returned in a box, since a debug build copies one onto the stack at each level of its caller's code.
 
 mod approvals;
 mod arguments;
@@ -12,6 +14,7 @@ mod sequel;
 mod strict;
 mod top_level;
 
+use futures_util::future::BoxFuture;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -32,32 +35,36 @@ use crate::payload::Shared;
 use crate::proto::{CallToolRequest, CallToolResponse, DelegateRequest};
 
 /// Calls a tool and waits for its result. Dropping the future cancels the work.
-pub(crate) async fn call(
+pub(crate) fn call(
     engine: &Engine,
     mut origin: Origin,
     request: CallToolRequest,
-) -> Result<Shared<CallToolResponse>> {
-    let (shape, request) = {
-        let config = engine.config();
-        match catalog::find(&config, &origin.caller, &request.name)? {
-            Entry::LongWork => return long_work::call(engine, origin, request).await,
-            Entry::Agent(tool) => prepare(engine, &tool, &mut origin, request).await?,
-        }
-    };
-    let Shared { message: delegation, large } = engine.delegate(origin, request).await?;
-    Ok(shape.respond(delegation.id, Shared { message: delegation.outcome.unwrap_or_default(), large }))
+) -> BoxFuture<'_, Result<Shared<CallToolResponse>>> {
+    Box::pin(async move {
+        let (shape, request) = {
+            let config = engine.config();
+            match catalog::find(&config, &origin.caller, &request.name)? {
+                Entry::LongWork => return long_work::call(engine, origin, request).await,
+                Entry::Agent(tool) => prepare(engine, &tool, &mut origin, request).await?,
+            }
+        };
+        let Shared { message: delegation, large } = engine.delegate(origin, request).await?;
+        Ok(shape.respond(delegation.id, Shared { message: delegation.outcome.unwrap_or_default(), large }))
+    })
 }
 
 /// Calls a tool, and relays its events and then its result. Dropping the stream cancels the work.
-pub(crate) async fn stream(engine: &Engine, mut origin: Origin, request: CallToolRequest) -> Result<Relay> {
-    let (mode, (shape, request)) = {
-        let config = engine.config();
-        match catalog::find(&config, &origin.caller, &request.name)? {
-            Entry::LongWork => return Ok(Relay::of(long_work::call(engine, origin, request).await?)),
-            Entry::Agent(tool) => (tool.mode, prepare(engine, &tool, &mut origin, request).await?),
-        }
-    };
-    Ok(Relay::new(engine.stream(origin, request).await?, mode, shape))
+pub(crate) fn stream(engine: &Engine, mut origin: Origin, request: CallToolRequest) -> BoxFuture<'_, Result<Relay>> {
+    Box::pin(async move {
+        let (mode, (shape, request)) = {
+            let config = engine.config();
+            match catalog::find(&config, &origin.caller, &request.name)? {
+                Entry::LongWork => return Ok(Relay::of(long_work::call(engine, origin, request).await?)),
+                Entry::Agent(tool) => (tool.mode, prepare(engine, &tool, &mut origin, request).await?),
+            }
+        };
+        Ok(Relay::new(engine.stream(origin, request).await?, mode, shape))
+    })
 }
 
 /// Whether a call gives an agent's own tool a `message` and no `context_id`. Its result is then the plain answer, which

@@ -1,5 +1,7 @@
 //! A call of an agent's tool that goes on past a question, which a person answers outside the model's sight.
 
+use futures_util::future::BoxFuture;
+
 use super::arguments::Arguments;
 use super::catalog::{self, Entry};
 use super::long_work;
@@ -32,28 +34,45 @@ impl Sequel {
     }
 
     /// Follows a delegation from the event after `sequence` on. Dropping the relay cancels nothing.
-    pub(crate) async fn follow(&self, engine: &Engine, caller: &Caller, id: &str, sequence: u64) -> Result<Relay> {
-        Ok(Relay::new(engine.delegations().watch(caller, id, sequence).await?, self.tool.mode, self.shape.clone()))
+    pub(crate) fn follow<'a>(
+        &'a self,
+        engine: &'a Engine,
+        caller: &'a Caller,
+        id: &'a str,
+        sequence: u64,
+    ) -> BoxFuture<'a, Result<Relay>> {
+        Box::pin(async move {
+            Ok(Relay::new(engine.delegations().watch(caller, id, sequence).await?, self.tool.mode, self.shape.clone()))
+        })
     }
 
     /// Follows the turn that answers a question. While the question is open, it is the result.
-    pub(crate) async fn after(&self, engine: &Engine, caller: &Caller, id: &str) -> Result<Relay> {
-        let asked = engine.delegations().get(caller, id).await?;
-        if let Some(next) = asked.next_turn() {
-            return self.follow(engine, caller, next, 0).await;
-        }
-        if let Some(closed) = asked.closed_question() {
-            return Err(Error::new(Reason::QuestionClosed, format!("its question {closed}")).of_agent(&asked.agent));
-        }
-        Ok(Relay::of(self.shape.respond(asked.id, Shared::of(asked.outcome.unwrap_or_default()))))
+    pub(crate) fn after<'a>(
+        &'a self,
+        engine: &'a Engine,
+        caller: &'a Caller,
+        id: &'a str,
+    ) -> BoxFuture<'a, Result<Relay>> {
+        Box::pin(async move {
+            let asked = engine.delegations().get(caller, id).await?;
+            if let Some(next) = asked.next_turn() {
+                return self.follow(engine, caller, next, 0).await;
+            }
+            if let Some(closed) = asked.closed_question() {
+                return Err(Error::new(Reason::QuestionClosed, format!("its question {closed}")).of_agent(&asked.agent));
+            }
+            Ok(Relay::of(self.shape.respond(asked.id, Shared::of(asked.outcome.unwrap_or_default()))))
+        })
     }
 
     /// Stops the work that began with `id`, whether it runs or waits.
-    pub(crate) async fn stop(engine: &Engine, caller: &Caller, id: &str) -> Result<()> {
-        let turn = long_work::cancel(engine, caller, id).await?;
-        if turn.question_state() == QuestionState::Open {
-            engine.questions().withdraw(caller, &turn.id).await?;
-        }
-        Ok(())
+    pub(crate) fn stop<'a>(engine: &'a Engine, caller: &'a Caller, id: &'a str) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async move {
+            let turn = long_work::cancel(engine, caller, id).await?;
+            if turn.question_state() == QuestionState::Open {
+                engine.questions().withdraw(caller, &turn.id).await?;
+            }
+            Ok(())
+        })
     }
 }

@@ -1,8 +1,11 @@
 //! One call of a tool, from its start or from a form's reply, to its result or its next form.
+//!
+//! Large futures are returned in a box, or a debug build would run out of stack.
 
 use std::pin::pin;
 
 use futures_util::StreamExt;
+use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use rmcp::RoleServer;
 use rmcp::model::{ElicitResult, InputRequest, InputRequiredResult, InputResponses};
@@ -59,47 +62,54 @@ pub(super) struct Call<'a> {
 
 impl Call<'_> {
     /// Sets `adopted` to the id of work that the call follows, and that dropping it does not stop.
-    pub(super) async fn run(
-        &self,
+    pub(super) fn run<'a>(
+        &'a self,
         request: CallToolRequest,
         retry: Option<Retry>,
-        adopted: &mut Option<String>,
-    ) -> Result<Ending> {
-        let (engine, caller) = (self.engine, &*self.origin.caller);
-        let mut progress = self.context.meta.get_progress_token().map(Progress::new);
-        let sequel = if self.forms.is_some() { Sequel::of(engine, caller, &request)? } else { None };
-        let Some(sequel) = sequel else {
-            return match progress {
-                _ if self.forms.is_some() && request.name == CHECK_TOOL => self.check(request, retry).await,
-                None => Ok(Ending::Result(tools::call(engine, self.origin.clone(), request).await?.into())),
-                _ => self.follow(tools::stream(engine, self.origin.clone(), request).await?, None, &mut progress).await,
+        adopted: &'a mut Option<String>,
+    ) -> BoxFuture<'a, Result<Ending>> {
+        Box::pin(async move {
+            let (engine, caller) = (self.engine, &*self.origin.caller);
+            let mut progress = self.context.meta.get_progress_token().map(Progress::new);
+            let sequel = if self.forms.is_some() { Sequel::of(engine, caller, &request)? } else { None };
+            let Some(sequel) = sequel else {
+                return match progress {
+                    _ if self.forms.is_some() && request.name == CHECK_TOOL => self.check(request, retry).await,
+                    None => Ok(Ending::Result(tools::call(engine, self.origin.clone(), request).await?.into())),
+                    _ => {
+                        self.follow(tools::stream(engine, self.origin.clone(), request).await?, None, &mut progress)
+                            .await
+                    }
+                };
             };
-        };
-        // The question that has just been put to the person. If it is still open, it is the result.
-        let mut asked = None;
-        let mut relay = match retry {
-            None => tools::stream(engine, self.origin.clone(), request).await?,
-            Some(Retry(Paused { question, waiting: Some((id, sequence)) }, reply)) => {
-                self.answer(&question, reply, Some(&sequel)).await.map_or_else(|error| warn(&question, &error), drop);
-                sequel.follow(engine, caller, adopted.insert(id), sequence).await?
+            // The question that has just been put to the person. If it is still open, it is the result.
+            let mut asked = None;
+            let mut relay = match retry {
+                None => tools::stream(engine, self.origin.clone(), request).await?,
+                Some(Retry(Paused { question, waiting: Some((id, sequence)) }, reply)) => {
+                    self.answer(&question, reply, Some(&sequel))
+                        .await
+                        .map_or_else(|error| warn(&question, &error), drop);
+                    sequel.follow(engine, caller, adopted.insert(id), sequence).await?
+                }
+                Some(Retry(Paused { question, waiting: None }, reply)) => {
+                    self.go_on(asked.insert(question), reply, &sequel, adopted).await?
+                }
+            };
+            loop {
+                let ending = self.follow(relay, Some(&sequel), &mut progress).await?;
+                let Ending::Result(response) = &ending else { return Ok(ending) };
+                let CallToolResponse { delegation_id: id, outcome, .. } = &response.message;
+                let is_new = outcome.as_ref().is_some_and(|it| it.state().is_question()) && asked.as_ref() != Some(id);
+                let open = if is_new { self.for_the_person(id).await } else { None };
+                let Some((question, _)) = open else { return Ok(ending) };
+                if self.forms == Some(Forms::InTheResult) {
+                    return pause(&question, None);
+                }
+                let reply = self.ask(&question).await;
+                relay = self.go_on(asked.insert(question.id), reply, &sequel, adopted).await?;
             }
-            Some(Retry(Paused { question, waiting: None }, reply)) => {
-                self.go_on(asked.insert(question), reply, &sequel, adopted).await?
-            }
-        };
-        loop {
-            let ending = self.follow(relay, Some(&sequel), &mut progress).await?;
-            let Ending::Result(response) = &ending else { return Ok(ending) };
-            let CallToolResponse { delegation_id: id, outcome, .. } = &response.message;
-            let is_new = outcome.as_ref().is_some_and(|it| it.state().is_question()) && asked.as_ref() != Some(id);
-            let open = if is_new { self.for_the_person(id).await } else { None };
-            let Some((question, _)) = open else { return Ok(ending) };
-            if self.forms == Some(Forms::InTheResult) {
-                return pause(&question, None);
-            }
-            let reply = self.ask(&question).await;
-            relay = self.go_on(asked.insert(question.id), reply, &sequel, adopted).await?;
-        }
+        })
     }
 
     async fn go_on(
@@ -118,58 +128,60 @@ impl Call<'_> {
     }
 
     /// Relays progress up to the result. With a `sequel`, each question for which the work waits goes to the person.
-    async fn follow(
-        &self,
+    fn follow<'a>(
+        &'a self,
         mut relay: Relay,
-        sequel: Option<&Sequel>,
-        progress: &mut Option<Progress>,
-    ) -> Result<Ending> {
-        relay.shows_questions = sequel.is_some();
-        // Other lanes go on while the person thinks.
-        let mut asking = FuturesUnordered::new();
-        loop {
-            let Shared { message: step, large } = {
-                let mut step = pin!(relay.advance(self.engine, &self.origin.caller));
-                loop {
-                    tokio::select! {
-                        biased;
-                        Some(()) = asking.next(), if !asking.is_empty() => {}
-                        step = &mut step => break step?,
+        sequel: Option<&'a Sequel>,
+        progress: &'a mut Option<Progress>,
+    ) -> BoxFuture<'a, Result<Ending>> {
+        Box::pin(async move {
+            relay.shows_questions = sequel.is_some();
+            // Other lanes go on while the person thinks.
+            let mut asking = FuturesUnordered::new();
+            loop {
+                let Shared { message: step, large } = {
+                    let mut step = pin!(relay.advance(self.engine, &self.origin.caller));
+                    loop {
+                        tokio::select! {
+                            biased;
+                            Some(()) = asking.next(), if !asking.is_empty() => {}
+                            step = &mut step => break step?,
+                        }
+                    }
+                };
+                let mut event = match step {
+                    Kind::Response(message) => return Ok(Ending::Result(Shared { message, large }.into())),
+                    Kind::Event(event) => event,
+                };
+                let open = match event.question_id().filter(|_| sequel.is_some()) {
+                    Some(id) => self.for_the_person(id).await.filter(|(_, is_awaited)| *is_awaited),
+                    None => None,
+                };
+                let place = open.is_some().then(|| (event.delegation_id.clone(), event.sequence));
+                if let Some(progress) = progress {
+                    large.restore(&mut event.activities);
+                    event.activities.visit(&mut |slot| self.bypass.set_aside(slot));
+                    for notice in progress.notices(event) {
+                        // A client that has gone is noticed through the cancellation token.
+                        let _ = self.context.peer.notify_progress(notice).await;
                     }
                 }
-            };
-            let mut event = match step {
-                Kind::Response(message) => return Ok(Ending::Result(Shared { message, large }.into())),
-                Kind::Event(event) => event,
-            };
-            let open = match event.question_id().filter(|_| sequel.is_some()) {
-                Some(id) => self.for_the_person(id).await.filter(|(_, is_awaited)| *is_awaited),
-                None => None,
-            };
-            let place = open.is_some().then(|| (event.delegation_id.clone(), event.sequence));
-            if let Some(progress) = progress {
-                large.restore(&mut event.activities);
-                event.activities.visit(&mut |slot| self.bypass.set_aside(slot));
-                for notice in progress.notices(event) {
-                    // A client that has gone is noticed through the cancellation token.
-                    let _ = self.context.peer.notify_progress(notice).await;
+                match open {
+                    Some((question, _)) if self.forms == Some(Forms::InTheResult) => {
+                        let form = pause(&question, place)?;
+                        relay.let_go();
+                        return Ok(form);
+                    }
+                    Some((question, _)) => asking.push(async move {
+                        let reply = self.ask(&question).await;
+                        self.answer(&question.id, reply, sequel)
+                            .await
+                            .map_or_else(|error| warn(&question.id, &error), drop);
+                    }),
+                    None => {}
                 }
             }
-            match open {
-                Some((question, _)) if self.forms == Some(Forms::InTheResult) => {
-                    let form = pause(&question, place)?;
-                    relay.let_go();
-                    return Ok(form);
-                }
-                Some((question, _)) => asking.push(async move {
-                    let reply = self.ask(&question).await;
-                    self.answer(&question.id, reply, sequel)
-                        .await
-                        .map_or_else(|error| warn(&question.id, &error), drop);
-                }),
-                None => {}
-            }
-        }
+        })
     }
 
     /// `check_delegation`, which asks the person until the work has no open question, or they leave one open.
@@ -204,9 +216,13 @@ impl Call<'_> {
     }
 
     /// The open question, if the caller may answer it in a form. MCP forbids a form that asks for a sign-in.
-    async fn for_the_person(&self, id: &str) -> Option<(Question, bool)> {
-        let open = self.engine.questions().get(&self.origin.caller, id).await;
-        open.inspect_err(|error| warn(id, error)).ok()?.filter(|(question, _)| question.state() == State::InputRequired)
+    fn for_the_person<'a>(&'a self, id: &'a str) -> BoxFuture<'a, Option<(Question, bool)>> {
+        Box::pin(async move {
+            let open = self.engine.questions().get(&self.origin.caller, id).await;
+            open.inspect_err(|error| warn(id, error))
+                .ok()?
+                .filter(|(question, _)| question.state() == State::InputRequired)
+        })
     }
 
     async fn ask(&self, question: &Question) -> Option<ElicitResult> {
@@ -215,16 +231,25 @@ impl Call<'_> {
     }
 
     /// Sends the answer in a reply, and names its turn. There is none if the reply has none, or the question is closed.
-    async fn answer(&self, id: &str, reply: Option<ElicitResult>, sequel: Option<&Sequel>) -> Result<Option<String>> {
-        let Some(reply) = reply else { return Ok(None) };
-        let Some((question, _)) = self.engine.questions().get(&self.origin.caller, id).await? else { return Ok(None) };
-        let Some(answer) = form::answer_in(&reply, &question) else { return Ok(None) };
-        let mut origin = self.origin.clone();
-        sequel.map(|sequel| sequel.apply_to(&question, &mut origin)).transpose()?;
-        match self.engine.questions().answer(origin, answer).await {
-            Err(error) if error.reason() == Reason::QuestionClosed => Ok(None),
-            turn => Ok(Some(turn?.message.id)),
-        }
+    fn answer<'a>(
+        &'a self,
+        id: &'a str,
+        reply: Option<ElicitResult>,
+        sequel: Option<&'a Sequel>,
+    ) -> BoxFuture<'a, Result<Option<String>>> {
+        Box::pin(async move {
+            let Some(reply) = reply else { return Ok(None) };
+            let Some((question, _)) = self.engine.questions().get(&self.origin.caller, id).await? else {
+                return Ok(None);
+            };
+            let Some(answer) = form::answer_in(&reply, &question) else { return Ok(None) };
+            let mut origin = self.origin.clone();
+            sequel.map(|sequel| sequel.apply_to(&question, &mut origin)).transpose()?;
+            match self.engine.questions().answer(origin, answer).await {
+                Err(error) if error.reason() == Reason::QuestionClosed => Ok(None),
+                turn => Ok(Some(turn?.message.id)),
+            }
+        })
     }
 }
 

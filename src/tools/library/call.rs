@@ -103,12 +103,12 @@ impl ToolCall {
             (request.decision, request.task_id, request.context_id) = (Some(decision), task_id, context_id);
             request.arguments.clear();
         }
-        // Boxed, since a debug build copies a future onto the stack at each level of its caller's code.
+
         let Some(events) = self.events else {
-            return ToolOutput::read(Box::pin(tools::call(engine, origin, request)).await?.into_whole());
+            return ToolOutput::read(tools::call(engine, origin, request).await?.into_whole());
         };
         let caller = origin.caller.clone();
-        let mut relay = Box::pin(tools::stream(engine, origin, request)).await?;
+        let mut relay = tools::stream(engine, origin, request).await?;
         loop {
             match Box::pin(relay.advance(engine, &caller)).await?.into_whole() {
                 Kind::Event(event) => drop(events.send(event).await),
