@@ -18,7 +18,7 @@ const HEAD_START: Duration = Duration::from_millis(500);
 const GLANCE: Duration = Duration::from_millis(50);
 /// How long any other request waits before its endpoint is pinged, and how long that ping may take.
 const SILENCE: Duration = Duration::from_secs(1);
-const PING: Duration = Duration::from_secs(3);
+const PING: Duration = Duration::from_secs(6);
 
 /// Whether another endpoint of the same agent might take what this one has not.
 fn is_local(error: &Error) -> bool {
@@ -173,8 +173,11 @@ impl Router {
         let stuck = async {
             if may_pass_over {
                 self.pass_over(endpoint, &outgoing.gate).await
-            } else {
+            } else if self.endpoints().has_left(endpoint) {
                 silence_of(endpoint, &outgoing.gate).await
+            } else {
+                // One that is listed may only be busy, and a conversation that leaves it loses what was said.
+                pending::<Error>().await
             }
         };
         tokio::select! {
