@@ -87,7 +87,7 @@ async fn a_question_for_which_the_work_waits_reaches_the_person_from_any_lane() 
     let (yes, no) = (accept(json!({"approve": true})), json!({"action": "decline"}));
     let calls = json!([
         calling("agent", "go", json!([yes])),
-        calling("top", "agent go\nagent go", json!([yes, no])),
+        calling("top", "agent one\nagent two", json!([yes, no])),
         calling("mute", "agent go", json!([no])),
     ]);
     for mode in ["auto", "legacy"] {
@@ -147,8 +147,9 @@ async fn any_replica_takes_the_reply_to_a_form_even_after_its_call_has_died() {
     assert_eq!(reply(&second, &id, json!({"action": "cancel"})).await, 202);
     assert!(text(&stream.finish().await.pop().unwrap().data).contains("A person must decide"));
 
-    let (_stream, id) = form_from(&first).await;
-    first.kill();
+    let (stream, id) = form_from(&first).await;
+    drop(stream);
+    first.terminate().await;
     assert_eq!(reply(&second, &id, yes()).await, 202);
     until("the approved run", || agent.runs().len() == 5).await;
     assert_eq!(inbox(&second).await.len(), 1);
