@@ -121,7 +121,8 @@ impl Command {
             _ => 1,
         };
         let mut builder = Builder::new_multi_thread();
-        builder.worker_threads(workers);
+        // As much as the main thread has, since a debug build's frames are large. What is not used is never mapped.
+        builder.worker_threads(workers).thread_stack_size(8 << 20);
         builder
     }
 }
