@@ -58,7 +58,14 @@ const MARKDOWN = [
   ],
   ["[*a*](https://x.example/b_(c))", `<p>${link("https://x.example/b_(c)", "<em>a</em>")}</p>`],
   ["See https://x.example/a_b_c.", `<p>See ${link("https://x.example/a_b_c", "https://x.example/a_b_c")}.</p>`],
-  ["[a](JaVaScRiPt:alert(1)) &amp; <b>", "<p>[a](JaVaScRiPt:alert(1)) &amp;amp; &lt;b&gt;</p>"],
+  ["[a](JaVaScRiPt:alert(1)) <b>", "<p>[a](JaVaScRiPt:alert(1)) &lt;b&gt;</p>"],
+  [
+    "&amp; &lt;b&gt; &#65;&#x42; &nope; &#9999999; `&amp;`",
+    "<p>&amp; &lt;b&gt; AB &amp;nope; &amp;#9999999; <code>&amp;amp;</code></p>",
+  ],
+  ["(https://x.example/a_(b))", `<p>(${link("https://x.example/a_(b)", "https://x.example/a_(b)")})</p>`],
+  ["(https://x.example/a)", `<p>(${link("https://x.example/a", "https://x.example/a")})</p>`],
+  ["https://x.example/?a[0]", `<p>${link("https://x.example/?a[0]", "https://x.example/?a[0]")}</p>`],
 ];
 
 exports.markdown = async ({ page, watch }) => {
@@ -91,7 +98,23 @@ exports.markdown = async ({ page, watch }) => {
     MARKDOWN.map(([, html]) => html),
   );
   // Nesting has a limit, and openers that never close cannot hang the page.
-  const floods = ["> ", "- ", "1. ", "*a ", "**a ", "_a ", "[", "[a](", "` ``", "|", "<http:", " ", "#"];
+  const floods = [
+    "> ",
+    "- ",
+    "1. ",
+    "*a ",
+    "**a ",
+    "_a ",
+    "[",
+    "[a](",
+    "` ``",
+    "|",
+    "<http:",
+    "http://(",
+    "&#",
+    " ",
+    "#",
+  ];
   for (const html of await render(floods.map((piece) => `${piece.repeat(8000 / piece.length)}end`)))
     assert.match(html, /end/);
 };

@@ -40,4 +40,21 @@ async function download(button) {
   return { name: saved.suggestedFilename(), bytes: await readFile(await saved.path()) };
 }
 
-module.exports = { PATIENCE_MS, download, eventually, shows, texts };
+async function send(scope, box, text) {
+  await scope.getByRole("textbox", { name: box }).fill(text);
+  await scope.getByRole("button", { name: "Send" }).click();
+}
+
+async function signIn(page, token) {
+  await page.getByLabel("Token", { exact: true }).fill(token);
+  await page.keyboard.press("Enter");
+}
+
+/** The state in a delegation's header. */
+const state = (page) => page.locator(".standing .badge");
+/** The answers of a conversation. */
+const answer = (page) => page.locator(".conversation .items > .answer");
+/** The requests in the sidebar. */
+const recent = (page) => page.locator(".entry .asked");
+
+module.exports = { PATIENCE_MS, answer, download, eventually, recent, send, shows, signIn, state, texts };

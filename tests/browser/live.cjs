@@ -1,9 +1,8 @@
 // Watching work while it runs.
 
 const assert = require("node:assert/strict");
-const { download, eventually, shows, texts } = require("./expect.cjs");
+const { answer, download, eventually, shows, texts } = require("./expect.cjs");
 
-const answer = (page) => page.locator(".conversation .items > .answer");
 const eventCount = (page) =>
   page.evaluate(() => Number(document.querySelector(".tabs a:last-child")?.textContent.replace(/\D/g, "")));
 
@@ -186,6 +185,7 @@ exports.many = async ({ page, watch, cue }) => {
   assert.ok(sequences.length === EVENTS && sequences.every((sequence, index) => sequence === index + 1));
   await page.getByLabel("Filter events").fill("step7_123");
   await shows(page.locator(".events .row .glimpse"), "call step7_123 n: 123", "result step7_123 ok");
+  assert.match((await download(page.locator(".events").getByText("Download"))).name, /-filtered\.jsonl$/);
   await page.locator(".tabs a").first().click();
   cue("listed");
 

@@ -3,11 +3,7 @@
 const assert = require("node:assert/strict");
 const { execFileSync } = require("node:child_process");
 const { dirname } = require("node:path");
-const { eventually, shows } = require("./expect.cjs");
-
-const state = (page) => page.locator(".standing .badge");
-const answer = (page) => page.locator(".conversation .items > .answer");
-const recent = (page) => page.locator(".entry .asked");
+const { answer, eventually, recent, send, shows, signIn, state } = require("./expect.cjs");
 
 async function copied(page, name) {
   await page.evaluate(() => navigator.clipboard.writeText("nothing"));
@@ -27,11 +23,6 @@ function shell(command, env) {
   return execFileSync("sh", ["-c", command], { env: { PATH, ...env }, encoding: "utf8", stdio: "pipe" });
 }
 
-async function send(page, box, text) {
-  await page.getByRole("textbox", { name: box }).fill(text);
-  await page.getByRole("button", { name: "Send" }).click();
-}
-
 exports.tryAgent = async ({ page, url, api }) => {
   const [skill] = (await api("agents/agent")).skills;
   await page.goto(url);
@@ -44,15 +35,21 @@ exports.tryAgent = async ({ page, url, api }) => {
   await shows(page.locator(".skills strong"), skill.name);
 
   await send(page, "Ask agent", "ask");
-  await shows(page.locator(".conversation .transcript"), "ask Input required Which region?");
+  await shows(page.locator(".conversation > .transcript"), "ask Input required Which region?");
   await send(page, "Answer agent", "eu-west");
-  await shows(page.locator(".conversation .transcript"), "ask Earlier Which region? eu-west echo: eu-west");
+  await shows(
+    page.locator(".conversation > .transcript"),
+    /^ask Answered Which region\? \S+ Show details eu-west echo: eu-west$/,
+  );
   const [second, first] = (await api("delegations")).delegations;
   assert.equal(second.taskId, first.taskId);
 
-  await page.locator(".turn").click();
-  await shows(page.locator(".next"), "eu-west Next turn");
-  assert.equal(await page.getByRole("textbox").count(), 0, "a question that was answered takes no second answer");
+  assert.equal(await page.getByRole("button", { name: "Copy as" }).count(), 0, "an answer cannot be sent again");
+
+  await page.getByRole("link", { name: "Show details" }).click();
+  await shows(page.locator(".turn .request"), "eu-west");
+  await page.getByRole("textbox", { name: "Follow up with agent" }).waitFor();
+  assert.equal(await page.getByRole("textbox").count(), 1, "a question that was answered takes no second answer");
   await page.goBack();
 
   await send(page, "Follow up with agent", "slow 600");
@@ -75,8 +72,8 @@ exports.recent = async ({ page, url, api }) => {
   await shows(recent(page), "fail");
   await page.reload();
   await shows(recent(page), "fail");
-  await page.getByLabel("Filter delegations").fill("OLD");
-  await shows(page.locator(".entries"), "Nothing matches Try other filters.");
+  await page.getByLabel("Search delegations").fill("OLDEST");
+  await shows(page.locator(".entries"), "Nothing matches Try other filters, or whole words.");
   await page.getByLabel("State", { exact: true }).selectOption("Any state");
   await shows(recent(page), "oldest");
 
@@ -85,8 +82,10 @@ exports.recent = async ({ page, url, api }) => {
   await shows(recent(page), ...Array(99).fill("filler"), "anyone there?");
   await page.getByRole("button", { name: "Older" }).click();
   await shows(recent(page), "fail", "oldest");
+  await page.reload();
+  await shows(recent(page), "fail", "oldest");
   await page.getByRole("button", { name: "Newest" }).click();
-  await page.getByLabel("Filter delegations").fill(oldest.id);
+  await page.getByLabel("Search delegations").fill(oldest.id);
   await page.keyboard.press("Enter");
   await shows(answer(page), "echo: oldest");
 };
@@ -128,7 +127,7 @@ exports.keyboard = async ({ page, url, api }) => {
   await shows(answer(page), "echo: just a key");
   await shows(recent(page), "just a key", "tools");
 
-  await keyboard.press("j");
+  for (const key of ["Escape", "j"]) await keyboard.press(key);
   await shows(answer(page), "The server runs v3.1.8.");
   await shows(page.locator(".conversation .status"));
   const tabTo = (locator) =>
@@ -170,9 +169,9 @@ exports.keyboard = async ({ page, url, api }) => {
 };
 
 exports.failures = async ({ page, url, watch }) => {
-  const ending = page.locator(".conversation .transcript");
+  const ending = page.locator(".conversation > .transcript");
   await watch({ text: "fail" });
-  await shows(ending, /^fail Failed ?AGENT_FAILED [^.]*The quota is used up\.$/);
+  await shows(ending, /^fail Failed ?AGENT_FAILED [^.]*The quota is used up\. Try again$/);
   await watch({ text: "reject" });
   await shows(ending, /^reject Rejected ?AGENT_REJECTED [^.]*That is not my job\.$/);
   await watch({ text: "auth" });
@@ -224,7 +223,7 @@ exports.states = async ({ page, url, cue }) => {
 exports.demo = async ({ page, url }) => {
   await page.goto(url);
   await shows(page.locator(".agents .wide"), ...Array(8).fill(/^Scripted demo agent/));
-  await page.locator(".entry").last().click();
+  await page.locator(".entry", { hasText: "supervisor" }).last().click();
   await shows(page.locator(".panel h3"), /./, /./, /./, "postmortem");
   await shows(answer(page), /^Release v2.14.0 slowed checkout down .* in the background\.$/);
   await shows(page.getByRole("article", { name: "postmortem" }), /background .*Draft PM-231 is ready/);
@@ -233,7 +232,7 @@ exports.demo = async ({ page, url }) => {
   await page.getByRole("link", { name: "Parent" }).click();
   await shows(page.locator("h1"), "supervisor");
   // It does it again, and the sub-agents' own delegations stay out of the list.
-  await eventually(async () => assert.ok((await page.locator(".entry").count()) > 1));
+  await eventually(async () => assert.ok((await page.locator(".entry", { hasText: "supervisor" }).count()) > 1));
   await shows(page.locator(".entry strong").filter({ hasNotText: /supervisor|oncall/ }));
 };
 
@@ -241,15 +240,11 @@ exports.token = async ({ page, url }) => {
   const [ann, bob] = ["ann-0123456789abcdef", "bob-0123456789abcdef"];
   const addresses = [];
   page.on("request", (request) => addresses.push(request.url()));
-  async function signIn(token) {
-    await page.getByLabel("Token", { exact: true }).fill(token);
-    await page.keyboard.press("Enter");
-  }
   await page.goto(url);
   await shows(page.locator("dialog h2"), "This gateway needs a token");
-  await signIn("not-a-key-of-anyone");
+  await signIn(page, "not-a-key-of-anyone");
   await shows(page.locator("dialog .callout strong"), "That token was refused");
-  await signIn(ann);
+  await signIn(page, ann);
   await shows(page.locator(".agents tbody th"), "agent");
   await page.getByRole("link", { name: "agent", exact: true }).click();
   await send(page, "Ask agent", "tokens 3");
@@ -263,7 +258,7 @@ exports.token = async ({ page, url }) => {
   }
 
   await Promise.all([page.waitForEvent("load"), page.getByRole("button", { name: "Sign out" }).click()]);
-  await signIn(bob);
+  await signIn(page, bob);
   await shows(page.locator(".placeholder strong"), "No delegations yet", "No such delegation");
   assert.doesNotMatch(
     [...addresses, await page.evaluate(() => JSON.stringify(localStorage) + document.cookie)].join(),

@@ -1,10 +1,14 @@
 // Plays one scenario in Chromium: play.cjs FILE/NAME URL. The tests in tests/it/console run it.
+// With an empty URL, the scenario sets its own stage.
 
 const assert = require("node:assert/strict");
 const { chromium } = require("playwright-core");
 const { PATIENCE_MS } = require("./expect.cjs");
+const { Stage } = require("./stage.cjs");
 
-async function main([scenario, url]) {
+async function main([scenario, address]) {
+  const stage = address ? undefined : await new Stage().open();
+  const url = address || stage.url;
   const [file, name] = scenario.split("/");
   const browser = await chromium.launch({
     executablePath: process.env.CHROMIUM,
@@ -24,13 +28,10 @@ async function main([scenario, url]) {
   page.on("console", (line) => /Content Security Policy|Trusted/.test(line.text()) && faults.push(line.text()));
   context.on("request", (request) => request.url().startsWith(url) || faults.push(`a request to ${request.url()}`));
 
-  async function api(path, body) {
-    const post = body && {
-      method: "POST",
-      body: JSON.stringify(body),
-      headers: { "content-type": "application/json" },
-    };
-    return (await fetch(`${url}v1/${path}`, post)).json();
+  async function api(path, body, token) {
+    const headers = { "content-type": "application/json", ...(token && { authorization: `Bearer ${token}` }) };
+    const post = body && { method: "POST", body: JSON.stringify(body) };
+    return (await fetch(`${url}v1/${path}`, { headers, ...post })).json();
   }
 
   /** Starts a delegation and opens its page. */
@@ -42,7 +43,8 @@ async function main([scenario, url]) {
   }
 
   try {
-    await require(`./${file}.cjs`)[name]({ page, url, api, watch, faults, cue: (cue) => console.log(`cue: ${cue}`) });
+    const cue = (cue) => console.log(`cue: ${cue}`);
+    await require(`./${file}.cjs`)[name]({ page, url, api, watch, faults, cue, stage });
     assert.deepEqual(faults, []);
   } catch (error) {
     const shown = await page.locator("body").innerText();
@@ -50,6 +52,10 @@ async function main([scenario, url]) {
     process.exitCode = 1;
   }
   await browser.close();
+  if (!stage) return;
+  await stage.close();
+  // The stage's own servers still listen.
+  process.exit();
 }
 
 main(process.argv.slice(2));

@@ -1,9 +1,10 @@
 // Puts the console together: the sidebar, the page that the address names, and the keys.
 
-/** @import { Agent, Gateway } from "./api/types.js" */
+/** @import { Agent, Delegation, Gateway, Question } from "./api/types.js" */
 /** @import { Route } from "./model/route.js" */
-import { Client, Failure } from "./api/client.js";
+import { Client, Failure, QUESTIONS } from "./api/client.js";
 import { poll } from "./api/poll.js";
+import { owner } from "./model/format.js";
 import { delegationLink, routeOf, TABS } from "./model/route.js";
 import { byId, h, patch } from "./ui/dom.js";
 import { callout } from "./ui/status.js";
@@ -11,9 +12,13 @@ import { restoreTheme, switchTheme } from "./ui/theme.js";
 import { agentPage, agentsPage } from "./views/agents.js";
 import { delegationPage } from "./views/delegation.js";
 import { askForToken, showKeys } from "./views/dialogs.js";
+import { inboxPage } from "./views/inbox.js";
 import { recentDelegations } from "./views/recent.js";
+import { spendPage } from "./views/spend.js";
 
 const AGENTS_PERIOD_MS = 10_000;
+const INBOX_PERIOD_MS = 2000;
+const PAGES = { agents: agentsPage, agent: agentPage, delegation: delegationPage, inbox: inboxPage, spend: spendPage };
 
 /**
  * What every view may use.
@@ -22,8 +27,11 @@ const AGENTS_PERIOD_MS = 10_000;
  * @property {Client} client
  * @property {Gateway} [gateway]
  * @property {Agent[] | Failure} [agents]
+ * @property {Question[] | Failure} [questions] the inbox, newest first
  * @property {Route} route
- * @property {() => void} refresh asks for the recent delegations at once
+ * @property {() => void} refresh asks for the recent delegations and the inbox at once
+ * @property {(turn: Delegation) => void} open shows a turn that has just begun, with no wait in which keys could go astray
+ * @property {Delegation} [started] that turn, until its page is open
  *
  * @typedef {{element: HTMLElement, draw: () => void}} Page `draw` is called when the app has changed
  */
@@ -32,7 +40,18 @@ restoreTheme();
 const forever = new AbortController().signal;
 const client = new Client(askForToken);
 /** @type {App} */
-const app = { client, route: routeOf(location.hash), refresh: () => recent.refresh() };
+const app = {
+  client,
+  route: routeOf(location.hash),
+  refresh() {
+    recent.refresh();
+    refreshInbox();
+  },
+  open(turn) {
+    app.started = turn;
+    location.assign(delegationLink(turn.id));
+  },
+};
 const recent = recentDelegations(app, byId("recent"), forever, connected);
 let leaving = new AbortController();
 let page = open();
@@ -41,10 +60,23 @@ let wasDown = false;
 const refreshAgents = poll(
   AGENTS_PERIOD_MS,
   forever,
-  () => Promise.all([client.gateway(), client.agents()]),
+  async () => {
+    // Reading the agents' cards may take a while.
+    app.gateway = await client.gateway();
+    draw();
+    return client.agents();
+  },
   (answer) => {
-    if (!(answer instanceof Failure)) [app.gateway, app.agents] = answer;
-    else if (!Array.isArray(app.agents)) app.agents = answer;
+    if (!(answer instanceof Failure && Array.isArray(app.agents))) app.agents = answer;
+    draw();
+  },
+);
+const refreshInbox = poll(
+  INBOX_PERIOD_MS,
+  forever,
+  () => client.questions(),
+  (answer) => {
+    if (!(answer instanceof Failure && answer.passing && Array.isArray(app.questions))) app.questions = answer;
     draw();
   },
 );
@@ -53,12 +85,18 @@ draw();
 function open() {
   leaving.abort();
   leaving = new AbortController();
-  const build = { agents: agentsPage, agent: agentPage, delegation: delegationPage }[app.route.page];
-  const built = build(app, leaving.signal);
+  const built = PAGES[app.route.page](app, leaving.signal);
   const hadFocus = byId("main").contains(document.activeElement);
   byId("main").replaceChildren(built.element);
   if (hadFocus) byId("main").focus();
+  if (hadFocus && app.started) messageBox(built)?.focus();
+  app.started = undefined;
   return built;
+}
+
+/** @param {Page} page */
+function messageBox({ element }) {
+  return element.querySelector("textarea");
 }
 
 function draw() {
@@ -66,7 +104,11 @@ function draw() {
   const ready = agents.filter((agent) => agent.health === "HEALTH_READY").length;
   patch(byId("health"), agents.length > 0 && `${ready} of ${agents.length} ready`);
   patch(byId("version"), app.gateway?.version);
-  byId("agents").ariaCurrent = app.route.page === "delegation" ? null : "page";
+  patch(byId("identity"), app.gateway && owner(app.gateway), app.gateway?.admin && " (admin)");
+  const waiting = Array.isArray(app.questions) ? app.questions.length : 0;
+  patch(byId("waiting"), waiting > 0 && `${waiting}${waiting === QUESTIONS ? "+" : ""}`);
+  const section = app.route.page === "agent" ? "agents" : app.route.page;
+  for (const id of ["agents", "inbox", "spend"]) byId(id).ariaCurrent = id === section ? "page" : null;
   byId("sign-out").hidden = !client.token;
   document.body.dataset.page = app.route.page;
   recent.draw();
@@ -96,10 +138,7 @@ addEventListener("hashchange", () => {
 byId("skip").addEventListener("click", () => byId("main").focus());
 byId("theme").addEventListener("click", switchTheme);
 byId("help").addEventListener("click", showKeys);
-byId("sign-out").addEventListener("click", () => {
-  client.forgetToken();
-  location.reload();
-});
+byId("sign-out").addEventListener("click", () => client.signOut());
 
 /** @type {Record<string, (() => unknown) | undefined>} */
 const KEYS = {
@@ -107,7 +146,9 @@ const KEYS = {
   k: () => recent.step(-1),
   "/": () => recent.focusFilter(),
   a: () => location.assign("#/"),
-  m: () => page.element.querySelector("textarea")?.focus(),
+  i: () => location.assign("#/inbox"),
+  s: () => location.assign("#/spend"),
+  m: () => messageBox(page)?.focus(),
   t: switchTheme,
   "?": showKeys,
 };

@@ -1,10 +1,14 @@
 // Requests to the HTTP API. Paths are relative, so the console also works under a proxy's path prefix.
 
-/** @import { Agent, DelegateRequest, Delegation, Gateway, Problem } from "./types.js" */
+/** @import { Agent, Decision, DelegateRequest, Delegation, DelegationPage, Gateway } from "./types.js" */
+/** @import { Problem, Question, UsageReport } from "./types.js" */
 import { parse } from "./json.js";
 
 const TOKEN_KEY = "baton.token";
+const IDENTITY_KEY = "baton.identity";
 const TIMEOUT_MS = 30_000;
+/** The inbox holds the newest this many questions. */
+export const QUESTIONS = 500;
 
 /** The API's refusal. With status 0, the gateway did not answer. */
 export class Failure extends Error {
@@ -41,13 +45,17 @@ export class Client {
     return sessionStorage.getItem(TOKEN_KEY);
   }
 
-  forgetToken() {
-    sessionStorage.removeItem(TOKEN_KEY);
+  /** Forgets the token and all else that the tab holds, and begins again. */
+  signOut() {
+    sessionStorage.clear();
+    location.reload();
   }
 
   /** @returns {Promise<Gateway>} */
-  gateway() {
-    return this.#json("v1/gateway");
+  async gateway() {
+    const gateway = await this.#json("v1/gateway");
+    await this.#admit(this.token, gateway);
+    return gateway;
   }
 
   async agents() {
@@ -62,10 +70,7 @@ export class Client {
     return agents;
   }
 
-  /**
-   * @param {Record<string, string | undefined>} filter
-   * @returns {Promise<{delegations?: Delegation[], nextPageToken?: string}>}
-   */
+  /** @param {Record<string, string | undefined>} filter @returns {Promise<DelegationPage>} */
   delegations(filter) {
     return this.#json(`v1/delegations?${query(filter)}`);
   }
@@ -85,15 +90,55 @@ export class Client {
     return this.#json(`v1/delegations/${encodeURIComponent(id)}:cancel`, {});
   }
 
+  async questions() {
+    /** @type {Question[]} */
+    const questions = [];
+    let pageToken = "";
+    do {
+      const page = await this.#json(`v1/questions?${query({ pageSize: String(QUESTIONS), pageToken })}`);
+      questions.push(...(page.questions ?? []));
+      pageToken = page.nextPageToken;
+    } while (pageToken && questions.length < QUESTIONS);
+    return questions.slice(0, QUESTIONS);
+  }
+
+  /**
+   * @param {string} id @param {{text?: string, decision?: Decision, requestId?: string}} answer
+   * @returns {Promise<Delegation>} the turn that carries it
+   */
+  answer(id, answer) {
+    return this.#json(`v1/questions/${encodeURIComponent(id)}:answer`, answer);
+  }
+
+  /** @param {string} id @returns {Promise<Delegation>} */
+  withdraw(id) {
+    return this.#json(`v1/questions/${encodeURIComponent(id)}:withdraw`, {});
+  }
+
+  /** @param {string} groupBy @param {Date} since @returns {Promise<UsageReport>} */
+  usage(groupBy, since) {
+    return this.#json(`v1/usage?${query({ groupBy, since: since.toISOString() })}`);
+  }
+
+  /** @param {string} id */
+  async erase(id) {
+    while ((await this.#json(`v1/delegations/${encodeURIComponent(id)}`, undefined, "DELETE")).more);
+  }
+
+  /** @param {string} user */
+  async eraseUser(user) {
+    while ((await this.#json(`v1/users/${encodeURIComponent(user)}:erase`, {})).more);
+  }
+
   /** @param {string} id @param {number} after @param {AbortSignal} signal */
   events(id, after, signal) {
     return this.#fetch(`v1/delegations/${encodeURIComponent(id)}/events?afterSequence=${after}`, () => signal);
   }
 
-  /** @param {string} path @param {object} [body] */
-  async #json(path, body) {
+  /** @param {string} path @param {object} [body] @param {string} [method] */
+  async #json(path, body, method) {
     try {
-      const response = await this.#fetch(path, () => AbortSignal.timeout(TIMEOUT_MS), body);
+      const response = await this.#fetch(path, () => AbortSignal.timeout(TIMEOUT_MS), body, method);
       return parse(await response.text());
     } catch (error) {
       throw Failure.of(error);
@@ -101,14 +146,13 @@ export class Client {
   }
 
   /** @param {string} path @param {() => AbortSignal} signal made for each try @param {object} [body] */
-  async #fetch(path, signal, body) {
+  async #fetch(path, signal, body, method = body ? "POST" : "GET") {
     for (;;) {
-      await this.#asking;
+      while (this.#asking) await this.#asking;
       const token = this.token;
       const headers = new Headers(token ? { authorization: `Bearer ${token}` } : {});
-      if (body) headers.set("content-type", "application/json");
-      const post = body && { method: "POST", body: JSON.stringify(body) };
-      const response = await fetch(path, { headers, signal: signal(), ...post });
+      if (method !== "GET") headers.set("content-type", "application/json");
+      const response = await fetch(path, { method, headers, signal: signal(), body: JSON.stringify(body) });
       if (response.ok) return response;
       const failure = await refusal(response);
       // A 401 with any other reason is an agent's refusal of the gateway.
@@ -117,11 +161,39 @@ export class Client {
     }
   }
 
-  /** @param {string | undefined} refusal */
-  async #replaceToken(refusal) {
-    this.forgetToken();
-    sessionStorage.setItem(TOKEN_KEY, await this.#askForToken(refusal));
-    this.#asking = undefined;
+  /** No request that waits gets the new token before the gateway has said whose it is. @param {string} [why] */
+  async #replaceToken(why) {
+    sessionStorage.removeItem(TOKEN_KEY);
+    for (;;) {
+      const token = await this.#askForToken(why);
+      try {
+        const headers = { authorization: `Bearer ${token}` };
+        const response = await fetch("v1/gateway", { headers, signal: AbortSignal.timeout(TIMEOUT_MS) });
+        if (!response.ok) throw await refusal(response);
+        await this.#admit(token, await response.json());
+        this.#asking = undefined;
+        return;
+      } catch (error) {
+        why = Failure.of(error).message;
+      }
+    }
+  }
+
+  /**
+   * A page serves one caller and user. For any other it begins again, with no draft, and no request goes on.
+   *
+   * @param {string | null} token @param {Gateway} gateway as that token sees it
+   */
+  async #admit(token, { caller = "", user = "" }) {
+    const identity = JSON.stringify([caller, user]);
+    const isOther = (sessionStorage.getItem(IDENTITY_KEY) ?? identity) !== identity;
+    if (isOther) sessionStorage.clear();
+    sessionStorage.setItem(IDENTITY_KEY, identity);
+    if (token) sessionStorage.setItem(TOKEN_KEY, token);
+    if (!isOther) return;
+    this.#asking = new Promise(() => {});
+    location.reload();
+    await this.#asking;
   }
 }
 
@@ -135,4 +207,9 @@ async function refusal(response) {
 /** @param {Record<string, string | undefined>} fields */
 function query(fields) {
   return new URLSearchParams(Object.entries(fields).flatMap(([name, value]) => (value ? [[name, value]] : [])));
+}
+
+/** `crypto.randomUUID` is missing on a page that was not served over HTTPS or from localhost. */
+export function newRequestId() {
+  return `console-${crypto.getRandomValues(new BigUint64Array(2)).join("-")}`;
 }

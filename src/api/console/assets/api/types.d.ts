@@ -8,6 +8,8 @@ export interface Part {
   metadata?: unknown;
   filename?: string;
   mediaType?: string;
+  /** The console's own: the chunks of a file that came after `raw`. */
+  chunks?: string[];
 }
 
 export interface Artifact {
@@ -23,10 +25,69 @@ export interface Problem {
   message?: string;
 }
 
+export interface ToolCall {
+  id?: string;
+  name?: string;
+  arguments?: unknown;
+}
+
+export interface Decision {
+  approve?: boolean;
+  reason?: string;
+  callIds?: string[];
+}
+
+export interface Question {
+  id: string;
+  agent: string;
+  state?: string;
+  question?: string;
+  inputRequest?: { approvals?: ToolCall[] };
+  ancestors?: { delegationId: string; agent: string }[];
+  caller?: string;
+  user?: string;
+  createTime: string;
+  expireTime?: string;
+  taskId?: string;
+  contextId?: string;
+}
+
+/** A 64-bit count is a string. */
+export interface TotalUsage {
+  inputTokens?: string;
+  outputTokens?: string;
+  delegations?: number;
+  cost?: string;
+}
+
+export interface Budget {
+  caller: string;
+  tokens?: string;
+  cost?: string;
+  delegations?: number;
+  used?: TotalUsage;
+  renewTime: string;
+}
+
+export interface UsageRow {
+  caller?: string;
+  user?: string;
+  agent?: string;
+  day?: string;
+  usage?: TotalUsage;
+}
+
+export interface UsageReport {
+  rows?: UsageRow[];
+  total?: TotalUsage;
+  budgets?: Budget[];
+}
+
 export interface Outcome {
   state?: string;
   text?: string;
   question?: string;
+  inputRequest?: Question["inputRequest"];
   artifacts?: Artifact[];
   error?: Problem;
   skippedEvents?: number;
@@ -54,7 +115,7 @@ export interface Text {
 
 export interface Activity {
   text?: Text;
-  toolCall?: { id?: string; name?: string; arguments?: unknown };
+  toolCall?: ToolCall;
   toolResult?: { id?: string; name?: string; result?: unknown; isError?: boolean };
 }
 
@@ -65,11 +126,12 @@ export interface Event {
   laneId?: string;
   handoff?: { agent?: string; traceId?: string };
   task?: { status?: { state?: string } };
-  statusUpdate?: { status?: { state?: string } };
+  statusUpdate?: { status?: { state?: string; message?: { parts?: Part[] } } };
   artifactUpdate?: { artifact?: Artifact; append?: boolean };
   message?: object;
   lane?: LaneEvent;
   outcome?: Outcome;
+  question?: Question;
   activities?: Activity[];
 }
 
@@ -78,7 +140,7 @@ export interface DelegateRequest {
   parts?: Part[];
   contextId?: string;
   taskId?: string;
-  decision?: { approve?: boolean; reason?: string };
+  decision?: Decision;
   [field: string]: unknown;
 }
 
@@ -95,6 +157,29 @@ export interface Delegation {
   outcome?: Outcome;
   parentId?: string;
   request?: DelegateRequest;
+  detached?: boolean;
+  endpoint?: string;
+  caller?: string;
+  user?: string;
+  labels?: Record<string, string>;
+  totalUsage?: TotalUsage;
+  questionState?: string;
+  resolution?: { caller?: string; user?: string; text?: string; decision?: Decision };
+  questionId?: string;
+}
+
+export interface DelegationPage {
+  delegations?: Delegation[];
+  nextPageToken?: string;
+}
+
+export interface Endpoint {
+  name: string;
+  weight?: number;
+  health?: string;
+  error?: Problem;
+  running?: number;
+  version?: string;
 }
 
 export interface Skill {
@@ -120,10 +205,15 @@ export interface Agent {
   card?: unknown;
   authSchemes?: string[];
   warnings?: string[];
+  endpoints?: Endpoint[];
 }
 
 export interface Gateway {
   version: string;
   grpcAddress: string;
   traceUrl?: string;
+  caller?: string;
+  user?: string;
+  admin?: boolean;
+  temporary?: boolean;
 }

@@ -12,7 +12,8 @@ const SPAN = new RegExp(
     /(?<!`)(?<ticks>`{1,4})(?!`)(?<code>[^`]{1,2000}|.{1,500}?)(?<!`)\k<ticks>(?!`)/,
     /(?<image>!)?\[(?<label>[^[\]]{0,500})\]\((?<target>(?:[^\s()]|\([^\s()]{0,200}\)){1,2000})(?: "[^"]{0,200}")?\)/,
     /<(?<address>(?:https?|mailto):[^\s<>]{1,2000})>/,
-    /\b(?<bare>https?:\/\/[^\s<>`]{0,2000}[^\s<>`.,;:!?'")\]*_])/,
+    // It ends in a bracket only if it opened that itself.
+    /\b(?<bare>https?:\/\/[^\s<>`]{0,2000}(?:[^\s<>`.,;:!?'")\]*_]|\)(?<=\([^\s():]{0,200}\))|\](?<=\[[^\s[\]:]{0,200}\])))/,
     /(?<!\*)(?<stars>\*{1,3})(?![\s*])(?<starred>.{1,600}?)(?<![\s\\]|\s\*)(?!(?<=\*)\*(?!\*))\k<stars>(?!\*)/,
     /(?<![\p{L}\d_])(?<bars>_{1,3})(?![\s_])(?<barred>.{1,600}?)(?<![\s\\_])\k<bars>(?![\p{L}\d_])/u,
     /~~(?![\s~])(?<struck>.{1,600}?)~~/,
@@ -22,16 +23,34 @@ const SPAN = new RegExp(
   "gsu",
 );
 
+/** The named entities that are read. Any other stays as it was written. */
+const ENTITIES = new Map(
+  Object.entries({
+    ...{ amp: "&", lt: "<", gt: ">", quot: '"', apos: "'", nbsp: "\u00a0", ndash: "–", mdash: "—", hellip: "…" },
+    ...{ lsquo: "‘", rsquo: "’", ldquo: "“", rdquo: "”", laquo: "«", raquo: "»", bull: "•", middot: "·" },
+    ...{ copy: "©", reg: "®", trade: "™", euro: "€", pound: "£", deg: "°", times: "×", larr: "←", rarr: "→" },
+  }),
+);
+
+/** @param {string} text */
+function decode(text) {
+  return text.replace(/&(?:([a-z]{2,6})|#(\d{1,7}|[xX][\da-fA-F]{1,6}));/g, (written, name, number) => {
+    if (name) return ENTITIES.get(name) ?? written;
+    const code = Number(`0${number}`);
+    return code > 0 && code <= 0x10ffff ? String.fromCodePoint(code).toWellFormed() : written;
+  });
+}
+
 /** @param {string} text @param {number} depth @returns {(Node | string)[]} */
 export function inline(text, depth = 0) {
   if (depth > DEPTH) return [text];
   const nodes = [];
   let done = 0;
   for (const match of text.matchAll(SPAN)) {
-    nodes.push(text.slice(done, match.index), span(match.groups ?? {}, depth + 1) ?? match[0]);
+    nodes.push(decode(text.slice(done, match.index)), span(match.groups ?? {}, depth + 1) ?? match[0]);
     done = match.index + match[0].length;
   }
-  return [...nodes, text.slice(done)].filter((node) => node !== "");
+  return [...nodes, decode(text.slice(done))].filter((node) => node !== "");
 }
 
 /** @param {Record<string, string | undefined>} found @param {number} depth */
@@ -39,11 +58,14 @@ function span({ escaped, code, image, label, target, address, bare, stars, starr
   if (escaped) return escaped;
   if (code) return h("code", {}, code.replace(/^ (.+) $/s, "$1"));
   // Loading an image would tell its host who is looking, and let an agent send data out in the address.
-  if (target && image) return externalLink(target, `Image: ${label || target}`);
+  if (target && image) return externalLink(decode(target), `Image: ${label || target}`);
   if (target)
-    return externalLink(target, ...(label && !label.includes("://") ? inline(label, depth) : [label || target]));
+    return externalLink(
+      decode(target),
+      ...(label && !label.includes("://") ? inline(label, depth) : [label || target]),
+    );
   const url = address ?? bare;
-  if (url) return externalLink(url, url);
+  if (url) return externalLink(decode(url), decode(url));
   if (struck) return h("del", {}, ...inline(struck, depth));
   const inside = inline(starred ?? barred ?? "", depth);
   const marks = (stars ?? bars ?? "").length;

@@ -14,12 +14,29 @@ export function addChunk(artifacts, { artifact, append }, activities) {
   const id = artifact.artifactId ?? "";
   const earlier = append ? artifacts.get(id) : undefined;
   const parts = [...(earlier?.parts ?? [])];
+  let latest = parts.length - 1;
   for (const part of artifact.parts ?? []) {
-    const last = parts.at(-1);
-    if (last?.text === undefined || part.text === undefined) parts.push(part);
-    else parts[parts.length - 1] = { ...last, text: last.text + part.text };
+    if (isFile(part) && part.filename) latest = parts.findLastIndex(({ filename }) => filename === part.filename);
+    else if (!isFile(part)) latest = parts.length - 1;
+    const begun = parts[latest];
+    if (begun && continuesText(begun, part)) parts[latest] = { ...begun, text: `${begun.text}${part.text}` };
+    else if (begun && earlier && continuesFile(begun, part)) {
+      parts[latest] = { ...begun, chunks: [...(begun.chunks ?? []), part.raw ?? ""] };
+    } else latest = parts.push(part) - 1;
   }
   artifacts.set(id, { ...artifact, ...earlier, parts });
+}
+
+/** These two are the gateway's own rules, so that a download in mid-run is the start of the final one. */
+function continuesText(/** @type {Part} */ begun, /** @type {Part} */ next) {
+  const fits = (/** @type {"filename" | "mediaType"} */ label) => !next[label] || next[label] === begun[label];
+  return begun.text !== undefined && next.text !== undefined && fits("filename") && fits("mediaType");
+}
+
+/** Files with no name are never joined, since each may be an image of its own. @param {Part} begun @param {Part} next */
+function continuesFile(begun, next) {
+  const fits = !next.mediaType || (next.filename === begun.filename && next.mediaType === begun.mediaType);
+  return isFile(begun) && isFile(next) && Boolean(begun.filename) && fits;
 }
 
 /**
@@ -34,7 +51,7 @@ export function withBytes(final, streamed) {
       const id = artifact.artifactId ?? "";
       const seen = files(streamed.get(id));
       if (seen.length !== files(artifact).length) return [id, artifact];
-      const parts = artifact.parts?.map((part) => (isFile(part) ? { ...part, raw: seen.shift()?.raw } : part));
+      const parts = artifact.parts?.map((part) => (isFile(part) ? { ...part, ...seen.shift() } : part));
       return [id, { ...artifact, parts }];
     }),
   );
@@ -75,11 +92,19 @@ export function filename({ artifact, part }) {
   return base.replace(/\p{C}/gu, "_").replace(/^\.+/, "").slice(-200) || "artifact";
 }
 
-/** @param {Part} part @returns {string | Uint8Array<ArrayBuffer>} */
-export function content({ text, raw, data }) {
-  if (raw === undefined) return text ?? `${JSON.stringify(data ?? null, null, 2)}\n`;
-  const binary = atob(raw);
-  const bytes = new Uint8Array(binary.length);
-  for (let index = 0; index < bytes.length; index++) bytes[index] = binary.charCodeAt(index);
-  return bytes;
+/** @param {Part} part @returns {BlobPart[]} */
+export function content({ text, raw, chunks = [], data }) {
+  if (raw === undefined) return [text ?? `${JSON.stringify(data ?? null, null, 2)}\n`];
+  return [raw, ...chunks].map((base64) => {
+    const binary = atob(base64);
+    const bytes = new Uint8Array(binary.length);
+    for (let index = 0; index < bytes.length; index++) bytes[index] = binary.charCodeAt(index);
+    return bytes;
+  });
+}
+
+/** How many bytes of a file are at hand. @param {Part} part */
+export function byteCount({ raw = "", chunks = [] }) {
+  const padding = (/** @type {string} */ base64) => base64.slice(-2).replace(/[^=]/g, "").length;
+  return [raw, ...chunks].reduce((sum, base64) => sum + Math.floor((base64.length * 3) / 4) - padding(base64), 0);
 }

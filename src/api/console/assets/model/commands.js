@@ -31,9 +31,24 @@ export function grpcurl(delegation, { page, grpcAddress, needsToken }) {
   );
 }
 
-/** Without what would join the first delegation or its parent. @param {Delegation} delegation @returns {DelegateRequest} */
-function repeatable({ request }) {
-  return { ...request, agent: undefined, requestId: undefined, parent: undefined, detach: undefined };
+/** An answer cannot be sent again, since its question is closed. @param {Delegation} delegation */
+export function isRepeatable({ request, questionId }) {
+  return Boolean(request) && !questionId && !request?.taskId;
+}
+
+/** The gateway does not keep the bytes of files. @param {Delegation} delegation */
+export function lacksFiles({ request }) {
+  return Boolean(request?.parts?.some((part) => part.raw !== undefined));
+}
+
+/**
+ * Without what would join the first delegation or its parent, and without its webhook, whose address is secret.
+ *
+ * @param {Delegation} delegation @returns {DelegateRequest}
+ */
+export function repeatable({ request }) {
+  const { agent, requestId, parent, detach, webhook, ...rest } = request ?? {};
+  return rest;
 }
 
 /** @param {boolean} needed */

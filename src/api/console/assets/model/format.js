@@ -1,6 +1,6 @@
 // Values as words.
 
-/** @import { Agent, DelegateRequest } from "../api/types.js" */
+/** @import { Agent, DelegateRequest, Delegation } from "../api/types.js" */
 
 /** `STATE_INPUT_REQUIRED` gives `input-required`. @param {string} [state] */
 export function slug(state = "STATE_UNSPECIFIED") {
@@ -72,4 +72,28 @@ export function asked({ text, parts = [], decision } = {}) {
   const words = parts.map((part) => part.text ?? (glimpse(part.data) || `[${part.filename ?? part.url ?? "file"}]`));
   const verdict = decision && (decision.approve ? "Approved" : "Denied");
   return [verdict, decision?.reason, text, ...words].filter(Boolean).join("\n");
+}
+
+/** Small amounts keep their digits. The gateway names no currency. @param {string | number} [amount] */
+export function money(amount) {
+  if (amount === undefined) return "";
+  const isSmall = Number(amount) > 0 && Number(amount) < 0.1;
+  const digits = isSmall ? { maximumSignificantDigits: 3 } : { minimumFractionDigits: 2, maximumFractionDigits: 2 };
+  return Number(amount).toLocaleString("en", digits);
+}
+
+/** Whose it is: `shop · ann`. @param {{caller?: string, user?: string}} owned */
+export function owner({ caller, user }) {
+  return [caller, user].filter(Boolean).join(" · ");
+}
+
+/** Whether an agent in this state waits for a person. @param {string} [state] */
+export function asks(state = "") {
+  return state.endsWith("_REQUIRED");
+}
+
+/** A delegation's state, or what became of its question once that is closed. @param {Delegation} delegation */
+export function standing({ state, questionState = "" }) {
+  const [, closed] = /^QUESTION_(STATE_(?:ANSWERED|WITHDRAWN|EXPIRED))$/.exec(questionState) ?? [];
+  return asks(state) && closed ? closed : state;
 }

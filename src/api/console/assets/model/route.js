@@ -4,7 +4,7 @@ export const TABS = /** @type {const} */ (["overview", "waterfall", "artifacts",
 
 /**
  * @typedef {(typeof TABS)[number]} Tab
- * @typedef {{page: "agents" | "agent" | "delegation", name: string, tab: Tab}} Route
+ * @typedef {{page: "agents" | "agent" | "delegation" | "inbox" | "spend", name: string, tab: Tab}} Route
  */
 
 /** Anything unknown is the list of agents. @param {string} hash @returns {Route} */
@@ -12,6 +12,7 @@ export function routeOf(hash) {
   const [, section, escaped = "", last] = hash.split("/");
   const name = new URLSearchParams(`name=${escaped}`).get("name") ?? "";
   const tab = TABS.find((known) => known === last) ?? "overview";
+  if (section === "inbox" || section === "spend") return { page: section, name, tab };
   if (name && section === "delegations") return { page: "delegation", name, tab };
   return name && section === "agents" ? { page: "agent", name, tab } : { page: "agents", name: "", tab };
 }

@@ -51,3 +51,14 @@ export function facts(values) {
     ...known.map(([name, value]) => h("div", {}, h("dt", {}, name), h("dd", {}, value))),
   );
 }
+
+/** The first step of a page's path, for screens that are too narrow for the sidebar. */
+export function homeCrumb() {
+  return h("a", { class: "crumb home", href: "#/" }, "Baton");
+}
+
+/** @param {string} kind its class @param {string[]} titles @param {Child[]} rows */
+export function table(kind, titles, ...rows) {
+  const head = h("thead", {}, h("tr", {}, ...titles.map((title) => h("th", {}, title))));
+  return h("table", { class: `list ${kind}` }, head, h("tbody", {}, ...rows));
+}

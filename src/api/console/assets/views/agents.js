@@ -1,12 +1,12 @@
 // The page of all agents, and the page of one.
 
-/** @import { Agent, Skill } from "../api/types.js" */
+/** @import { Agent, Endpoint, Skill } from "../api/types.js" */
 /** @import { App, Page } from "../main.js" */
 import { Failure } from "../api/client.js";
 import { count, dialect } from "../model/format.js";
 import { agentLink } from "../model/route.js";
 import { h, patch } from "../ui/dom.js";
-import { badge, callout, facts, failedToLoad, json, placeholder } from "../ui/status.js";
+import { badge, callout, facts, failedToLoad, json, placeholder, table } from "../ui/status.js";
 import { composer } from "./composer.js";
 
 const SKILLS_IN_TABLE = 3;
@@ -25,11 +25,7 @@ export function agentsPage(app) {
       const how = ["Add one to the config, or start with ", h("code", {}, "baton serve --agent NAME=URL"), "."];
       return patch(body, placeholder("No agents", ...how));
     }
-    const titles = ["Agent", "Health", "Dialect", "Skills", "Description"].map((title) => h("th", {}, title));
-    patch(
-      body,
-      h("table", { class: "list agents" }, h("thead", {}, h("tr", {}, ...titles)), h("tbody", {}, ...agents.map(row))),
-    );
+    patch(body, table("agents", ["Agent", "Health", "Dialect", "Skills", "Description"], ...agents.map(row)));
   }
   return { element: h("div", { class: "page" }, bar, body), draw };
 }
@@ -37,7 +33,7 @@ export function agentsPage(app) {
 /** @param {Agent} agent */
 function row(agent) {
   const { name, health, skills = [], description, error } = agent;
-  const chips = skills.slice(0, SKILLS_IN_TABLE).map((skill) => h("span", { class: "chip" }, skill.name ?? skill.id));
+  const chips = skills.slice(0, SKILLS_IN_TABLE).map((skill) => chip(skill.name ?? skill.id));
   const more = skills.length - chips.length;
   return h(
     "tr",
@@ -54,6 +50,24 @@ function row(agent) {
   );
 }
 
+/** @param {string} [words] */
+function chip(words) {
+  return h("span", { class: "chip", title: words }, words);
+}
+
+/** @param {Endpoint} endpoint */
+function endpointRow({ name, health, weight = 0, running = 0, version, error }) {
+  return h(
+    "tr",
+    {},
+    h("th", { scope: "row", class: "wide" }, name, error && h("div", { class: "problem" }, error.message)),
+    h("td", {}, badge(health)),
+    h("td", { class: "muted" }, weight > 0 ? `Weight ${weight}` : "Draining"),
+    h("td", { class: "muted" }, `${running} running`),
+    h("td", { class: "muted" }, version),
+  );
+}
+
 /** @param {Failure | undefined} failure */
 function notLoaded(failure) {
   return failure instanceof Failure
@@ -66,10 +80,11 @@ export function agentPage(app) {
   const { name } = app.route;
   const bar = h("header", { class: "bar" });
   const [about, skills, card, missing] = [h("div"), h("div"), h("div"), h("div", { class: "scroll" })];
-  const box = composer(app);
-  box.address({ agent: name, prompt: `Ask ${name}` });
+  const endpoints = h("div");
+  const box = composer(app, agentLink(name));
+  box.address({ prompt: `Ask ${name}`, send: (message) => app.client.start(name, message) });
   const cardFold = h("details", { class: "fold" }, h("summary", {}, "Agent card"), card);
-  const column = h("div", { class: "column" }, about, h("h2", {}, "Try it"), box.element, skills, cardFold);
+  const column = h("div", { class: "column" }, about, h("h2", {}, "Try it"), box.element, endpoints, skills, cardFold);
   const body = h("div", { class: "scroll" }, column);
   document.title = `${name} · Baton`;
 
@@ -99,6 +114,13 @@ export function agentPage(app) {
     if (!agent) return patch(missing, placeholder("No such agent", "It is not in the config, or you may not use it."));
     const offered = agent.skills ?? [];
     patch(about, ...description(agent));
+    const processes = (agent.endpoints ?? []).map(endpointRow);
+    endpoints.hidden = processes.length === 0;
+    patch(
+      endpoints,
+      h("h2", {}, count(processes.length, "endpoint")),
+      table("endpoints", ["Address", "Health", "Share", "Load", "Version"], ...processes),
+    );
     patch(
       skills,
       h("h2", {}, offered.length > 0 ? count(offered.length, "skill") : "No skills listed"),
@@ -118,7 +140,7 @@ function description(agent) {
     Dialect: dialect(agent),
     Updates: agent.protocolBinding && (agent.streaming ? "Streamed" : "Polled"),
     Authentication: agent.authSchemes?.join(", "),
-    Endpoint: agent.endpointUrl,
+    URL: agent.endpointUrl,
   });
   return [
     agent.description && h("p", { class: "lead" }, agent.description),

@@ -3,10 +3,10 @@
 /** @import { App } from "../main.js" */
 /** @import { Download } from "../model/artifacts.js" */
 import { Failure } from "../api/client.js";
-import { content, filename } from "../model/artifacts.js";
+import { byteCount, content, filename } from "../model/artifacts.js";
 import { clip, count, size } from "../model/format.js";
 import { externalLink, h, patch } from "../ui/dom.js";
-import { callout, placeholder } from "../ui/status.js";
+import { callout, placeholder, table } from "../ui/status.js";
 
 /** The list grows by this many rows at a time. */
 const ROWS = 200;
@@ -30,14 +30,14 @@ export function artifactList(app) {
   async function fetchAndSave(download) {
     let { part } = download;
     // The outcome event leaves a file's bytes out, and the delegation has them.
-    if (part.raw === "" && download.lane.outcome) {
+    if (part.raw === "" && !part.chunks && download.lane.outcome) {
       const whole = await app.client.delegation(download.lane.delegationId).catch(Failure.of);
       if (whole instanceof Failure) return patch(problem, callout("failed", "Could not download", whole.message));
       const artifact = whole.outcome?.artifacts?.find(({ artifactId }) => artifactId === download.artifact.artifactId);
       part = artifact?.parts?.[download.index] ?? part;
     }
     patch(problem);
-    save(filename(download), [content(part)]);
+    save(filename(download), content(part));
   }
 
   /** @param {Download} download @param {number} place */
@@ -47,7 +47,7 @@ export function artifactList(app) {
     const type =
       part.mediaType ??
       (part.text !== undefined ? "text" : part.data !== undefined ? "data" : part.url ? "link" : "file");
-    const bytes = part.raw ? Math.floor((part.raw.length * 3) / 4) - part.raw.slice(-2).replace(/[^=]/g, "").length : 0;
+    const bytes = byteCount(part);
     const button = h(
       "button",
       { "aria-label": `Download ${name}`, onclick: () => fetchAndSave(all[place]) },
@@ -84,10 +84,9 @@ export function artifactList(app) {
         ),
       );
     }
-    const titles = ["Name", "From", "Type", "Size", "About", ""].map((title) => h("th", {}, title));
-    const rows = h("tbody", {}, ...all.slice(0, most).map(row));
+    const titles = ["Name", "From", "Type", "Size", "About", ""];
     const more = all.length > most && h("button", { class: "quiet more", onclick: showMore }, "Show more");
-    patch(body, h("table", { class: "list" }, h("thead", {}, h("tr", {}, ...titles)), rows), more);
+    patch(body, table("files", titles, ...all.slice(0, most).map(row)), more);
   }
 
   return {

@@ -6,8 +6,8 @@ import { callout } from "../ui/status.js";
 
 const KEYS = [
   ["j k", "Open the next or the previous delegation"],
-  ["/", "Filter the delegations"],
-  ["a", "Go to the agents"],
+  ["/", "Search the delegations"],
+  ["a i s", "Go to the agents, the inbox or spend"],
   ["1 2 3 4", "Overview, waterfall, artifacts, events"],
   ["↑ ↓ Home End", "Move in the waterfall or the events"],
   ["m", "Write a message; Enter sends it"],
@@ -17,7 +17,7 @@ const KEYS = [
 ];
 
 /** @param {string} title @param {Child[]} children */
-function open(title, ...children) {
+export function open(title, ...children) {
   const dialog = h("dialog", { "aria-label": title }, h("h2", {}, title), ...children);
   dialog.addEventListener("close", () => dialog.remove());
   document.body.append(dialog);

@@ -9,7 +9,7 @@ import { json, placeholder } from "../ui/status.js";
 import { windowedList } from "../ui/windowed.js";
 import { save } from "./artifacts.js";
 
-const KINDS = ["handoff", "task", "statusUpdate", "artifactUpdate", "message", "lane", "outcome"];
+const KINDS = ["handoff", "task", "statusUpdate", "artifactUpdate", "message", "lane", "outcome", "question"];
 
 export function rawEvents() {
   let run = emptyRun("");
@@ -88,9 +88,10 @@ export function rawEvents() {
   }
 
   function download() {
+    const shown = matching();
     save(
-      `${run.events[0]?.delegationId ?? "events"}.jsonl`,
-      matching().map((event) => `${JSON.stringify(event)}\n`),
+      `${run.events[0]?.delegationId ?? "events"}${shown === run.events ? "" : "-filtered"}.jsonl`,
+      shown.map((event) => `${JSON.stringify(event)}\n`),
     );
   }
 

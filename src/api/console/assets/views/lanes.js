@@ -1,17 +1,20 @@
 // A panel for each sub-agent, a page of them at a time.
 
+/** @import { App } from "../main.js" */
 /** @import { Span } from "../model/spans.js" */
-import { clip, duration } from "../model/format.js";
+import { asks, clip, duration } from "../model/format.js";
 import { WORKING } from "../model/reducer.js";
 import { delegationLink } from "../model/route.js";
 import { arrange, h, patch } from "../ui/dom.js";
 import { mark } from "../ui/status.js";
+import { answerSlot, inInbox } from "./question.js";
 import { transcript } from "./transcript.js";
 
 const PANELS = 12;
 const BUDGET = 40;
 
-export function lanePanels() {
+/** @param {App} app */
+export function lanePanels(app) {
   const tally = h("span", { class: "faint" });
   const range = h("span", { class: "faint" });
   const onlyRunning = h("input", { type: "checkbox", oninput: () => turn(-page) });
@@ -50,7 +53,7 @@ export function lanePanels() {
     patch(range, shown.length > 0 ? `${page * PANELS + 1}–${page * PANELS + shown.length}` : "None");
 
     const before = panels;
-    panels = new Map(shown.map(({ lane }) => [lane.id, before.get(lane.id) ?? panel(lane.name)]));
+    panels = new Map(shown.map(({ lane }) => [lane.id, before.get(lane.id) ?? panel(app, lane.name)]));
     arrange(grid, ...[...panels.values()].map((each) => each.element));
     for (const span of shown) {
       const parent = span.depth > 1 ? all.find(({ lane }) => lane.id === span.lane.parentId) : undefined;
@@ -77,11 +80,12 @@ export function lanePanels() {
   };
 }
 
-/** @param {string} name */
-function panel(name) {
+/** @param {App} app @param {string} name */
+function panel(app, name) {
   const header = h("header");
   const text = transcript(`What ${name} did`, BUDGET);
-  const element = h("article", { class: "panel", "aria-label": name }, header, text.element);
+  const form = answerSlot(app);
+  const element = h("article", { class: "panel", "aria-label": name }, header, text.element, form.element);
 
   /** @param {Span} span @param {string | undefined} parent its name, unless it is the main lane @param {number} now */
   function show({ lane, call }, parent, now) {
@@ -98,6 +102,7 @@ function panel(name) {
       h("span", { class: "faint" }, duration(end - start)),
     );
     text.show(lane);
+    form.show(asks(state) ? inInbox(app, delegationId) : undefined);
   }
   return { element, show };
 }

@@ -1,0 +1,94 @@
+// What an agent asks, and the controls that answer it.
+
+/** @import { Delegation, Outcome, Question } from "../api/types.js" */
+/** @import { App } from "../main.js" */
+import { Failure } from "../api/client.js";
+import { markdown } from "../markdown/blocks.js";
+import { clip } from "../model/format.js";
+import { h, patch } from "../ui/dom.js";
+import { callout, json } from "../ui/status.js";
+import { composer } from "./composer.js";
+
+const QUESTION_LENGTH = 8192;
+
+/** @param {Outcome | Question} asking */
+export function questionBody({ question = "", inputRequest }) {
+  const calls = (inputRequest?.approvals ?? []).map(({ name, arguments: given }) =>
+    h("div", { class: "gated" }, h("span", { class: "tool" }, name || "tool"), json("Arguments", given)),
+  );
+  // The gateway also words each call as a line of the question.
+  const repeats = (/** @type {string} */ line) =>
+    inputRequest?.approvals?.some(
+      ({ name }) => line === `Approve ${name}?` || line.startsWith(`Approve ${name} with `),
+    );
+  const words = question
+    .split("\n")
+    .filter((line) => !repeats(line))
+    .join("\n");
+  return [h("div", { class: "answer" }, ...markdown(clip(words, QUESTION_LENGTH))), ...calls];
+}
+
+/** @param {Outcome | Question} asking */
+export function isApproval({ inputRequest }) {
+  return Boolean(inputRequest?.approvals?.length);
+}
+
+/**
+ * Approve and Deny for an approval, and a box for any other question.
+ *
+ * @param {App} app @param {Question} question @param {(turn: Delegation) => void} answered
+ */
+export function answerForm(app, question, answered) {
+  if (isApproval(question)) return decisionForm(app, question, answered);
+  const box = composer(app, `question/${question.id}`, answered);
+  box.address({ prompt: `Answer ${question.agent}`, send: (message) => app.client.answer(question.id, message) });
+  return box.element;
+}
+
+/** @param {App} app @param {Question} question @param {(turn: Delegation) => void} answered */
+function decisionForm(app, { id, inputRequest }, answered) {
+  const reason = h("input", { placeholder: "Reason (optional)", "aria-label": "Reason" });
+  const problem = h("div", { role: "alert" });
+  const controls = h(
+    "fieldset",
+    {},
+    h("button", { class: "primary", onclick: () => decide(true) }, "Approve"),
+    h("button", { class: "danger", onclick: () => decide(false) }, "Deny"),
+    reason,
+  );
+
+  /** @param {boolean} approve */
+  async function decide(approve) {
+    const callIds = inputRequest?.approvals?.flatMap((call) => call.id ?? []);
+    controls.disabled = true;
+    const turn = await app.client
+      .answer(id, { decision: { approve, reason: reason.value, callIds } })
+      .catch(Failure.of);
+    controls.disabled = false;
+    patch(problem, turn instanceof Failure && callout("failed", "Could not send", turn.message));
+    app.refresh();
+    if (!(turn instanceof Failure)) answered(turn);
+  }
+  return h("div", { class: "decision" }, controls, problem);
+}
+
+/** A place for the form of one question, which lasts for as long as that is in the inbox. */
+export function answerSlot(/** @type {App} */ app, /** @type {(turn: Delegation) => void} */ answered = () => {}) {
+  const element = h("div");
+  /** @type {string | undefined} */
+  let shown;
+  return {
+    element,
+    /** @param {Question | undefined} question */
+    show(question) {
+      if (question?.id === shown) return;
+      shown = question?.id;
+      element.replaceChildren(...(question ? [answerForm(app, question, answered)] : []));
+    },
+  };
+}
+
+/** The question that this delegation asks, if it is open and yours to answer. @param {App} app @param {string} [id] */
+export function inInbox({ questions }, id) {
+  return Array.isArray(questions) ? questions.find((question) => question.id === id) : undefined;
+}

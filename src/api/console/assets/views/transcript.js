@@ -4,20 +4,25 @@
 /** @import { Call, Item, Lane } from "../model/reducer.js" */
 import { markdown } from "../markdown/blocks.js";
 import { downloadsOf, filename } from "../model/artifacts.js";
-import { clip, duration, glimpse, label, slug } from "../model/format.js";
+import { asked, asks, clip, duration, glimpse, label, owner, slug } from "../model/format.js";
+import { reasonOf } from "../model/reducer.js";
 import { delegationLink } from "../model/route.js";
 import { isEmpty } from "../model/text.js";
 import { arrange, h, patch } from "../ui/dom.js";
 import { callout, json, mark } from "../ui/status.js";
+import { isApproval, questionBody } from "./question.js";
 
 /** This much text weighs as much as one tool call. */
 const CHARACTERS_PER_ITEM = 200;
 const ATTACHMENTS = 8;
+/** How many pixels of what follows the lane are in sight at its end. */
+const PEEK = 120;
 
 /** @param {string} name for those who cannot see it @param {number} budget the most items, or their weight in text */
 export function transcript(name, budget) {
-  const [head, body, tail] = [h("div"), h("div", { class: "items" }), h("div")];
-  const element = h("div", { class: "transcript", tabindex: 0, role: "group", "aria-label": name }, head, body, tail);
+  const [head, body, end, tail, foot] = [h("div"), h("div", { class: "items" }), h("div"), h("div"), h("div")];
+  const parts = [head, body, end, tail, foot];
+  const element = h("div", { class: "transcript", tabindex: 0, role: "group", "aria-label": name }, ...parts);
   const earlier = h(
     "button",
     { class: "quiet more", onclick: () => moveTo(reach(from - 1, -1) + 1, true) },
@@ -62,7 +67,7 @@ export function transcript(name, budget) {
       drawn.set(place, { item, node });
     }
     arrange(body, from > 0 && earlier, ...[...drawn.values()].map(({ node }) => node), to < items.length && onward);
-    patch(tail, ...(lane ? [attachments(lane), ...ending(lane)] : []));
+    patch(end, ...(lane ? [attachments(lane), ...ending(lane)] : []));
   }
 
   /** @param {number | undefined} place @param {boolean} atEnd */
@@ -70,20 +75,26 @@ export function transcript(name, budget) {
     anchor = place;
     draw();
     element.focus();
-    element.scrollTop = atEnd ? element.scrollHeight : 0;
+    element.scrollTop = atEnd ? bottom() : head.offsetHeight;
     scrolledTo = element.scrollTop;
+  }
+
+  /** The scroll position that shows the lane's end. */
+  function bottom() {
+    return Math.max(0, element.scrollHeight - element.clientHeight - Math.max(0, foot.offsetHeight - PEEK));
   }
 
   function keepUp() {
     if (anchor !== undefined) return;
-    element.scrollTop = element.scrollHeight;
+    element.scrollTop = bottom();
     scrolledTo = element.scrollTop;
   }
 
   element.addEventListener("scroll", () => {
-    const atEnd = element.scrollHeight - element.scrollTop - element.clientHeight < 8;
+    const atEnd = Math.abs(bottom() - element.scrollTop) < 8;
+    const movesAway = (element.scrollTop - scrolledTo) * (element.scrollTop - bottom()) > 0;
     if (atEnd && to === lane?.items.length) anchor = undefined;
-    else if (!atEnd && element.scrollTop < scrolledTo) anchor ??= from;
+    else if (!atEnd && movesAway) anchor ??= from;
     scrolledTo = element.scrollTop;
   });
   // Whoever opens a call wants to read it.
@@ -91,12 +102,16 @@ export function transcript(name, budget) {
     if (target instanceof Element && target.closest("details:not([open])")) anchor ??= from;
   });
   const resizes = new ResizeObserver(keepUp);
-  for (const part of [element, head, body, tail]) resizes.observe(part);
+  for (const part of [element, ...parts]) resizes.observe(part);
 
   return {
     element,
     /** For what comes before the lane's own items. */
     head,
+    /** For what belongs to its end. */
+    tail,
+    /** For what comes after it, and is not followed. */
+    foot,
     /** @param {Lane} next */
     show(next) {
       if (next === lane) return;
@@ -148,21 +163,25 @@ function attachments(lane) {
 }
 
 /** How a lane stands, where its items do not tell. @param {Lane} lane */
-function ending({ state, items, outcome = {} }) {
-  const { question, error, skippedEvents } = outcome;
+function ending(lane) {
+  const { state, items, outcome = {}, resolution } = lane;
+  const { error, skippedEvents } = outcome;
   const silent = items.every(isEmpty);
   const note = (/** @type {string} */ words) => h("p", { class: "faint" }, words);
   const reason = error?.reason && h("code", {}, error.reason);
   return [
     state === "STATE_WORKING" && silent && note("Waiting for the agent…"),
     state === "STATE_COMPLETED" && silent && note("It completed, with no text."),
-    /REQUIRED$/.test(state) &&
-      callout(slug(state), label(state), h("div", { class: "answer" }, ...markdown(clip(question ?? "", 8192)))),
+    asks(state) &&
+      callout(slug(state), isApproval(outcome) ? "Approval required" : label(state), ...questionBody(outcome)),
+    /ANSWERED|WITHDRAWN|EXPIRED/.test(state) &&
+      callout(slug(state), closing(state, resolution), ...questionBody(outcome)),
+    state === "STATE_LOST" && callout("lost", "Lost", "The gateway no longer has this work, so its end is unknown."),
     /FAILED|REJECTED|CANCELED/.test(state) &&
       callout(
         slug(state),
         h("span", {}, error?.code ? "The handoff broke" : label(state), reason),
-        clip(error?.message ?? "", 8192),
+        clip(reasonOf(lane) ?? "", 8192),
       ),
     Boolean(skippedEvents) &&
       callout(
@@ -171,4 +190,10 @@ function ending({ state, items, outcome = {} }) {
         `${skippedEvents} of the agent's events could not be read.`,
       ),
   ];
+}
+
+/** `Approved by shop · ann`. @param {string} state @param {Lane["resolution"]} resolution */
+function closing(state, resolution = {}) {
+  const how = resolution.decision ? asked({ decision: { approve: resolution.decision.approve } }) : label(state);
+  return [how, owner(resolution)].filter(Boolean).join(" by ");
 }

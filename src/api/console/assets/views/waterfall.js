@@ -1,10 +1,11 @@
 // The handoffs and tool calls on one time axis.
 
 /** @import { Span } from "../model/spans.js" */
-import { duration, glimpse, label, slug } from "../model/format.js";
+import { clip, duration, glimpse, label, slug } from "../model/format.js";
+import { reasonOf } from "../model/reducer.js";
 import { isLane } from "../model/spans.js";
 import { h, patch } from "../ui/dom.js";
-import { facts, mark, placeholder } from "../ui/status.js";
+import { callout, facts, mark, placeholder } from "../ui/status.js";
 import { windowedList } from "../ui/windowed.js";
 import { callDetails } from "./transcript.js";
 
@@ -35,6 +36,7 @@ export function waterfall(reveal) {
   function cells(span) {
     const { name, state, start, end = now } = span.subject;
     const background = isLane(span) && span.lane.background;
+    const reason = span.depth > 0 && failureOf(span);
     const title = h(
       "span",
       { class: "subject" },
@@ -42,6 +44,7 @@ export function waterfall(reveal) {
       h("span", { class: isLane(span) ? "agent" : "tool" }, name),
       background && h("span", { class: "chip" }, "background"),
       !isLane(span) && h("span", { class: "glimpse" }, glimpse(span.call?.arguments)),
+      reason && h("span", { class: "glimpse problem", title: clip(reason, 1000) }, clip(reason, 200)),
     );
     title.style.setProperty("--depth", String(Math.min(span.depth, INDENTS)));
     const bar = h("span", {
@@ -58,7 +61,7 @@ export function waterfall(reveal) {
   function inspect(span) {
     if (inspected && inspected.subject === span?.subject && inspected.call === span?.call) return;
     inspected = { subject: span?.subject, call: span?.call };
-    element.classList.toggle("inspecting", Boolean(span?.call));
+    element.classList.toggle("inspecting", Boolean(span?.call || (span && failureOf(span))));
     if (!span) return patch(inspector, placeholder("Nothing selected", "Pick a row to see its arguments and result."));
     const { name, state, start, end } = span.subject;
     const known = {
@@ -66,7 +69,9 @@ export function waterfall(reveal) {
       Began: `+${duration(start - origin)}`,
       Took: end !== undefined && duration(end - start),
     };
-    patch(inspector, h("h3", {}, name), facts(known), ...(span.call ? callDetails(span.call) : []));
+    const reason = failureOf(span);
+    const why = reason && callout(slug(state), label(state), clip(reason, 8192));
+    patch(inspector, h("h3", {}, name), facts(known), why, ...(span.call ? callDetails(span.call) : []));
   }
 
   /** @param {Span[]} spans @param {number} time now, or when the last of them ended */
@@ -93,6 +98,11 @@ export function waterfall(reveal) {
     list.show(spans);
   }
   return { element, show };
+}
+
+/** @param {Span} span */
+function failureOf(span) {
+  return isLane(span) ? reasonOf(span.lane) : undefined;
 }
 
 /** The shortest round step that gives no more than `TICKS` ticks. @param {number} length */

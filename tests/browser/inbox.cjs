@@ -1,0 +1,85 @@
+// Questions and approvals.
+
+const assert = require("node:assert/strict");
+const { answer, send, shows, state } = require("./expect.cjs");
+
+exports.agentDown = async ({ page, api, watch, stage }) => {
+  const agent = await stage.agent((text, task) =>
+    text === "go"
+      ? task.status("INPUT_REQUIRED", { text: "Where?" })
+      : task.status("COMPLETED", { text: `to ${text}` }),
+  );
+  await stage.gateway({ agents: { agent: { url: agent.url } } });
+  const id = await watch({ text: "go" });
+  await shows(state(page), "Input required");
+  agent.stop();
+  await send(page, "Answer agent", "Oslo");
+  await shows(state(page), "Failed");
+  await agent.start();
+  await send(page, "Answer agent", "Bergen");
+  await shows(answer(page), "to Bergen");
+  const [last] = (await api("delegations")).delegations;
+  assert.deepEqual([last.questionId, last.taskId], [id, (await api(`delegations/${id}`)).taskId]);
+};
+
+exports.secondTab = async ({ page, url, api, watch, stage }) => {
+  await stage.gateway({ agents: { agent: { url: process.env.SDK_AGENT } } });
+  // This call's stream goes on past the question, with the events of the next turn.
+  const id = await watch({ text: "ask", waitForAnswer: true });
+  await shows(state(page), "Input required");
+  await shows(page.locator("#waiting"), "1");
+
+  const other = await page.context().newPage();
+  await other.goto(`${url}#/inbox`);
+  await shows(other.locator(".question .answer"), "Which region?");
+  await send(other, "Answer agent", "eu-west");
+  await shows(other.locator("main .placeholder strong"), "Nothing waits for you");
+  await other.close();
+
+  for (const look of [() => page.bringToFront(), () => page.reload()]) {
+    await look();
+    await shows(state(page), "Answered");
+    await shows(answer(page), "echo: eu-west");
+    await page.locator(`.entry[href$="${id}"]`).getByRole("img", { name: "Answered" }).waitFor();
+    await page.getByRole("textbox", { name: "Follow up with agent" }).waitFor();
+    await shows(page.locator("#waiting"), "");
+  }
+
+  const unwanted = await api("agents/agent:delegate", { text: "ask" });
+  await page.keyboard.press("i");
+  await page.getByRole("button", { name: "Withdraw" }).click();
+  await page.getByRole("link", { name: "Follow agent" }).click();
+  await shows(page.locator(".standing .id"), unwanted.id);
+  await shows(state(page), "Withdrawn");
+};
+
+exports.approval = async ({ page, url, api, watch, stage }) => {
+  await stage.demo();
+  await page.goto(`${url}#/inbox`);
+  const card = page.locator(".question");
+  await shows(card.locator(".chain a"), "oncall", "database");
+  await shows(card.locator(".gated"), 'resize_pool Arguments { "from": 50, "service": "checkout", "to": 120 }');
+  await shows(page.locator("#waiting"), "1");
+  await card.getByRole("button", { name: "Approve" }).click();
+  await page.getByRole("link", { name: "Follow oncall" }).click();
+  await shows(answer(page), /The pool now has 120 connections/);
+  await shows(page.locator(".panel .callout > strong"), "Approved");
+
+  // In a lane, and then at the top of a conversation of its own.
+  for (const [agent, place] of [
+    ["oncall", ".panel"],
+    ["database", ".conversation"],
+  ]) {
+    const id = await watch({ text: "More connections, please." }, agent);
+    await shows(page.locator(`${place} .gated .tool`), "resize_pool");
+    await page.locator(place).getByLabel("Reason").fill("Not at peak time.");
+    await page.locator(place).getByRole("button", { name: "Deny" }).click();
+    await shows(answer(page), /That was denied/);
+    await shows(page.locator(`${place} .callout > strong`), "Denied");
+    const asker = (await api(`delegations/${id}`)).lanes?.[0].delegationId ?? id;
+    assert.equal((await api(`delegations/${asker}`)).resolution.decision.reason, "Not at peak time.");
+  }
+
+  await page.getByRole("link", { name: "Spend" }).click();
+  await shows(page.locator(".totals tr", { hasText: "supervisor" }), /^supervisor \d+ [\d,]+ [\d,]+ 0\.\d+$/);
+};
