@@ -51,15 +51,6 @@ pub(super) struct Args {
     /// Make a retry safe: repeating an id joins the first delegation
     #[arg(long, value_name = "ID")]
     request_id: Option<String>,
-    /// Cancel the work and its sub-agents once they have spent more tokens than this
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
-    budget_tokens: Option<u64>,
-    /// The same for their cost, such as 2.50
-    #[arg(long, value_name = "COST")]
-    budget_cost: Option<String>,
-    /// The same for how many delegations there are, this one included
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
-    budget_delegations: Option<u32>,
 }
 
 /// The flags that hold for each turn of a conversation.
@@ -114,13 +105,7 @@ impl Args {
             ));
         }
         let files = self.file.iter().map(|path| file(path).map_err(Failure::usage));
-        let budget = Budget {
-            tokens: self.budget_tokens.unwrap_or(0),
-            cost: self.budget_cost.unwrap_or_default(),
-            delegations: self.budget_delegations.unwrap_or(0),
-        };
         Ok(DelegateRequest {
-            budget: Some(budget).filter(|budget| *budget != Budget::default()),
             text,
             decision,
             parts: files.chain(self.data.into_iter().map(|json| Ok(Part::data(json)))).collect::<Result<_, _>>()?,
