@@ -17,6 +17,8 @@ export interface Artifact {
   name?: string;
   description?: string;
   parts?: Part[];
+  /** The console's own: the part that the latest chunk went to, which a chunk with no name continues. */
+  latestPart?: number;
 }
 
 export interface Problem {

@@ -14,7 +14,7 @@ export function addChunk(artifacts, { artifact, append }, activities) {
   const id = artifact.artifactId ?? "";
   const earlier = append ? artifacts.get(id) : undefined;
   const parts = [...(earlier?.parts ?? [])];
-  let latest = parts.length - 1;
+  let latest = earlier?.latestPart ?? -1;
   for (const part of artifact.parts ?? []) {
     if (isFile(part) && part.filename) latest = parts.findLastIndex(({ filename }) => filename === part.filename);
     else if (!isFile(part)) latest = parts.length - 1;
@@ -24,7 +24,7 @@ export function addChunk(artifacts, { artifact, append }, activities) {
       parts[latest] = { ...begun, chunks: [...(begun.chunks ?? []), part.raw ?? ""] };
     } else latest = parts.push(part) - 1;
   }
-  artifacts.set(id, { ...artifact, ...earlier, parts });
+  artifacts.set(id, { ...artifact, ...earlier, parts, latestPart: latest });
 }
 
 /** These two are the gateway's own rules, so that a download in mid-run is the start of the final one. */
