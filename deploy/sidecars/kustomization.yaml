@@ -1,4 +1,4 @@
-# Three services, each with Baton beside it: planner → researcher → fetcher. See docs/sidecars.md.
+# Three services, each with Baton beside it: planner → researcher → fetcher. See docs/guides/sidecars.md.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:

@@ -1,6 +1,6 @@
 """The internal agent that A2A's compatibility kit needs behind Baton: kit_agent.py [PORT]
 
-The kit says what it wants in the prefix of a message's id. See docs/a2a.md.
+The kit says what it wants in the prefix of a message's id. See docs/contributing/compatibility-kit.md.
 """
 
 import asyncio

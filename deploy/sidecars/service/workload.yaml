@@ -5,7 +5,7 @@ metadata:
   labels:
     baton-sidecar: "true"
 spec:
-  # A served task is in its sidecar's own journal. More replicas need a Valkey: see docs/sidecars.md.
+  # A served task is in its sidecar's own journal. More replicas need a Valkey: see docs/guides/sidecars.md.
   replicas: 1
   template:
     spec:
