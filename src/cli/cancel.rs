@@ -22,7 +22,9 @@ pub(super) async fn run(args: Args) -> Result<Exit, Failure> {
     let delegation = gateway.call(Client::cancel_delegation, CancelDelegationRequest { id: args.id }).await?;
     let id = one_line(&delegation.id);
     let task = about_the_task(&delegation);
-    let still_waits = delegation.state().is_question() && delegation.question_state() == QuestionState::Open;
+    // The first release kept no state with a question.
+    let is_open = matches!(delegation.question_state(), QuestionState::Open | QuestionState::Unspecified);
+    let still_waits = delegation.state().is_question() && is_open;
     match delegation.state() {
         _ if args.json => say_json(&delegation),
         _ if still_waits => Ok(()),

@@ -113,7 +113,7 @@ async fn a_question_is_answered_once_unless_the_handoff_breaks() {
     let done = gateway.delegate(reply_to(&asked, "Europe")).await.unwrap().outcome.unwrap();
     assert_eq!(done.text, "You said: Europe");
     let status = gateway.delegate(reply_to(&asked, "Asia")).await.unwrap_err();
-    assert_eq!(error_info(&status).reason, "TASK_NOT_FOUND");
+    assert_eq!(error_info(&status).reason, "QUESTION_CLOSED");
 }
 
 #[tokio::test]

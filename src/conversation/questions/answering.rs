@@ -12,7 +12,7 @@ use crate::error::{Error, Reason, Result};
 use crate::journal::{Answerer, Closing, Filter, Record, Undelivered};
 use crate::outbox::CancelTask;
 use crate::proto::part::Content;
-use crate::proto::{Decision, DelegateRequest, Part, QuestionState, Resolution};
+use crate::proto::{Decision, DelegateRequest, Part, QuestionState, Resolution, State};
 use crate::runtime;
 use crate::telemetry::refused;
 
@@ -82,9 +82,19 @@ impl Questions {
             let may = rights::may_answer(caller, turn, approvers);
             return if may { Ok(asked) } else { Err(refused(caller, rights::not_an_approver(caller, turn))) };
         }
+        if approvers.is_empty() || approvers.contains(&caller.name) {
+            return Ok(None);
+        }
+        // The task may have asked a question that no gateway has heard yet.
+        if !request.task_id.is_empty() {
+            let turns = self.cluster.list_stored(&Filter { task_id: request.task_id.clone(), ..turns.clone() }).await?;
+            if let Some(turn) = turns.iter().find(|turn| caller.owns(turn)) {
+                return Err(refused(caller, rights::not_an_approver(caller, turn)));
+            }
+        }
         // Some agents take any message in the conversation for the answer.
-        if !approvers.is_empty() && !approvers.contains(&caller.name) && !request.context_id.is_empty() {
-            let turns = self.cluster.list_stored(&Filter { context_id: request.context_id.clone(), ..turns }).await?;
+        if !request.context_id.is_empty() {
+            let turns = self.latest_turns(&Filter { context_id: request.context_id.clone(), ..turns }).await?;
             let is_open = |turn: &&Record| turn.delegation.question_state() == QuestionState::Open;
             if let Some(turn) = turns.iter().filter(is_open).find(|turn| caller.owns(turn)) {
                 return Err(refused(caller, rights::not_an_approver(caller, turn)));
@@ -93,11 +103,25 @@ impl Questions {
         Ok(None)
     }
 
+    /// The latest turns, newest first, and then the questions that a run of later turns has pushed out of sight.
+    async fn latest_turns(&self, turns: &Filter) -> Result<Vec<Record>> {
+        let mut found = self.cluster.list_stored(turns).await?;
+        if found.len() >= TURNS as usize {
+            let mut questions = Vec::new();
+            for state in [State::InputRequired, State::AuthRequired] {
+                questions.extend(self.cluster.list_stored(&Filter { state: state.into(), ..turns.clone() }).await?);
+            }
+            questions.sort_by(|a, b| b.id().cmp(a.id()));
+            found.extend(questions);
+        }
+        Ok(found)
+    }
+
     async fn latest_of_task(&self, turns: &Filter, is_known: impl Fn(&Record) -> bool) -> Result<Option<Asked>> {
         let mut found = self.cluster.keeping(false).store().list(turns).await?;
         // No other gateway can have gone on from a question that only this one's memory has.
         if !found.first().is_some_and(|turn| turn.has_asked() && !turn.has_moved_its_question()) {
-            found = self.cluster.list_stored(turns).await?;
+            found = self.latest_turns(turns).await?;
         }
         found.retain(is_known);
         let Some(place) = found.iter().position(|turn| turn.delegation.state().is_question()) else { return Ok(None) };
@@ -159,7 +183,7 @@ impl Questions {
                 let has_task = self.registry.get(&asked.turn.delegation.agent).keeps_tasks();
                 self.settle(asked, closing, if has_task { Undelivered::Refused } else { Undelivered::Unsent }, "").await
             }
-            Some((answer, _)) if answer.delegation.state() == crate::proto::State::Working => {
+            Some((answer, _)) if answer.delegation.state() == State::Working => {
                 self.settle(asked, closing, Undelivered::No, "").await
             }
             _ => Err(Error::new(Reason::DeliveryUnknown, "the answer is still on its way")),

@@ -159,6 +159,22 @@ async fn only_approvers_answer_by_any_door() {
 }
 
 #[tokio::test]
+async fn a_run_of_answers_that_were_never_sent_does_not_hide_the_question() {
+    let agent = script(repeats).start().await;
+    let gateway = Gateway::start(&config(&agent.url(), "approvers: [oncall]", "")).await;
+    let (app, oncall) = (As(&gateway, APP), As(&gateway, ONCALL));
+    let asked = app.delegate(json!({"text": "go"})).await;
+    for _ in 0..33 {
+        let misread = json!({"decision": {"approve": true, "callIds": ["another"]}});
+        assert_eq!(reason(&oncall.answer(&asked["id"], misread).await), "INVALID_REQUEST");
+    }
+    for id in ["taskId", "contextId"] {
+        assert_eq!(reason(&app.delegate(json!({"text": "yes", id: asked[id]})).await), "PERMISSION_DENIED");
+    }
+    assert_eq!(agent.messages(), 1);
+}
+
+#[tokio::test]
 async fn a_question_asked_while_the_store_is_down_is_stored_when_it_returns() {
     let (agent, mut valkey) = (script(repeats).start().await, Valkey::start().await);
     let config = config(&agent.url(), "", &format!("journal: {{ valkey_url: '{}' }}", valkey.url()));

@@ -39,7 +39,9 @@ async fn erasing_a_running_child_stops_it_and_leaves_no_copy_in_the_lanes_above(
         let (top_stream, top, token) = stage.hold(SHOP, json!({"text": "hold top"})).await;
         let (middle_stream, middle, middles_token) = stage.hold(SHOP, under(&token, "hold middle")).await;
         let (stream, erased, token) = stage.hold(BANK, under(&middles_token, &format!("hold {PLANTED}"))).await;
-        let below = stage.run(SHOP, under(&token, &format!("{} {PLANTED}", "large ".repeat(300_000)))).await;
+        // Only detached work keeps all its events.
+        let large = "large ".repeat(if stage.is_durable() { 300_000 } else { 10 });
+        let below = stage.run(SHOP, under(&token, &format!("{large} {PLANTED}"))).await;
         stage.run(SHOP, under(&middles_token, "spared")).await;
         let draining = [top_stream, middle_stream, stream].map(|stream| tokio::spawn(stream.response.text()));
         assert_eq!(stage.store_holds(PLANTED).await, stage.is_durable(), "{kept:?}");

@@ -222,11 +222,15 @@ async fn a_crash_between_a_change_and_its_webhooks_job_loses_no_notification() {
         match expected {
             "INPUT_REQUIRED" => task = send(&gateway, webhook.told_of(say("ask"))).await,
             "COMPLETED" => _ = send(&gateway, reply_to(&task, "Europe")).await,
-            _ => _ = call(&gateway, "CancelTask", id(&task)).await,
+            // A withdrawal and its job are one write, so neither is made.
+            _ => assert_eq!(error_code(&gateway, "CancelTask", id(&task)).await, -32603),
         }
         gateway.kill();
         journal("DROP TRIGGER stop");
         gateway.restart().await;
+        if expected == "CANCELED" {
+            call(&gateway, "CancelTask", id(&task)).await;
+        }
         webhook.told_that(expected).await;
     }
 }
