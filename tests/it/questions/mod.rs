@@ -27,7 +27,7 @@ callers:
 }
 
 fn asks() -> Reply {
-    Reply::sse([task("working"), status("input-required").says("Where?")])
+    Reply::sse([task("working"), status("input-required").says("Where?").id("question")])
 }
 
 /// Asks at the start of a task, and replies so to an answer.
@@ -35,7 +35,7 @@ fn script(to_an_answer: impl Fn(&Received) -> Reply + Send + Sync + 'static) -> 
     let reply = move |sent: &Received| if sent.message()["taskId"].is_null() { asks() } else { to_an_answer(sent) };
     Script::new(Dialect::V1_0)
         .on_with(Call::Stream, reply)
-        .on(Call::Get, Reply::json(task("input-required").says("Where?")))
+        .on(Call::Get, Reply::json(task("input-required").says("Where?").id("question")))
 }
 
 fn repeats(sent: &Received) -> Reply {
