@@ -9,7 +9,6 @@ mod changes;
 mod thread;
 mod transcript;
 
-use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -80,7 +79,7 @@ impl Chats {
             Some(bookmark) => bookmark.continue_with(transcript, request),
             None => transcript.write(request, true),
         }
-        Ok(ChatTurn { chats: self.clone(), digest, reply: Reply::default(), is_one_person, taken, retries })
+        Ok(ChatTurn { chats: self.clone(), digest, reply: None, is_one_person, taken, retries })
     }
 
     async fn check_retry(&self, key: String, retries: Retries) -> Result<()> {
@@ -133,7 +132,8 @@ pub(crate) struct ChatTurn {
     chats: Arc<Chats>,
     /// Of the request's messages.
     digest: Digest,
-    reply: Reply,
+    /// What the client has been given of a reply that has not ended.
+    reply: Option<Reply>,
     is_one_person: bool,
     /// The key of the bookmark that it asked for, and the id under which it did.
     taken: Option<(String, String)>,
@@ -150,14 +150,17 @@ impl ChatTurn {
 
     /// The client is given this much more of the assistant's message.
     pub(crate) fn note_said(&mut self, text: &str) {
-        self.reply.push(text);
+        self.reply.get_or_insert_default().push(text);
     }
 
     /// The assistant's message is whole.
     pub(crate) fn note_end(&mut self, delegation_id: &str, outcome: &Outcome) {
-        let mut digest = self.digest.clone();
-        digest.add_reply(mem::take(&mut self.reply));
-        let (new, is_one_person) = (Bookmark::after(delegation_id, outcome), self.is_one_person);
+        self.arrive(Bookmark::after(delegation_id, outcome));
+    }
+
+    fn arrive(&mut self, new: Bookmark) {
+        let (mut digest, is_one_person) = (self.digest.clone(), self.is_one_person);
+        digest.add_reply(self.reply.take().unwrap_or_default());
         self.chats.change(digest.key("chat"), move |bookmark| bookmark.arrive(&new, is_one_person, seconds() / 3600));
     }
 
@@ -176,6 +179,10 @@ impl ChatTurn {
 
 impl Drop for ChatTurn {
     fn drop(&mut self) {
+        // A client can go on from a reply that it stopped, and must not be taken for another who had the same words.
+        if self.reply.is_some() && !self.is_one_person {
+            self.arrive(Bookmark::after(&Uuid::new_v4().to_string(), &Outcome::default()));
+        }
         if self.retries == Retries::Silent {
             self.chats.unanswered.lock().add(self.digest.key("chat-attempts"), Instant::now());
         }

@@ -107,3 +107,22 @@ async fn a_chat_does_without_a_store_that_is_down() {
     complete(&gateway, completion(&HELLO)).await;
     assert_eq!(latest(&agent), (carried(HELLO[1], "more"), 1));
 }
+
+#[tokio::test]
+async fn one_who_stops_a_reply_is_not_taken_for_another_who_had_the_same_words() {
+    let has_replied = std::sync::atomic::AtomicBool::new(false);
+    let reply = move |sent: &Received| {
+        let said = Reply::sse([task("working"), chunk(HELLO[1])]);
+        let is_stopped = has_replied.swap(true, std::sync::atomic::Ordering::Relaxed) && sent.text() == "hi";
+        if is_stopped { said.hold() } else { said.then([status("completed")]) }
+    };
+    let agent = Script::new(Dialect::V1_0).on_with(Call::Stream, reply).start().await;
+    let gateway = Gateway::before(&agent.url()).await;
+    complete(&gateway, completion(&["hi"])).await;
+    let mut stream = EventStream::open(gateway.post(COMPLETIONS, with(completion(&["hi"]), "stream", true))).await;
+    while !stream.next().await.unwrap().data.to_string().contains(HELLO[1]) {}
+    drop(stream);
+    agent.first(Call::Cancel).await;
+    complete(&gateway, completion(&HELLO)).await;
+    assert_eq!(agent.received(Call::Stream).pop().unwrap().text(), carried(HELLO[1], "more"));
+}

@@ -143,3 +143,21 @@ async fn a_cancel_of_a_waiting_call_reaches_its_later_turn() {
     assert_eq!((&canceled["id"], &canceled["state"]), (&answer["id"], &json!("STATE_CANCELED")));
     assert_eq!(gateway.watch(&id, 0).await.finish().await.checked().state(), State::Canceled);
 }
+
+#[tokio::test]
+async fn a_caller_that_leaves_while_the_store_is_down_withdraws_its_question_when_it_returns() {
+    let (agent, mut valkey) = (script(repeats).start().await, Valkey::start().await);
+    let config =
+        format!("agents: {{ agent: {{ url: '{}' }} }}\njournal: {{ valkey_url: '{}' }}", agent.url(), valkey.url());
+    let gateway = Gateway::start(&config).await;
+    let mut live = gateway.open(waiting("agent", "go")).await;
+    live.until(has_asked).await;
+    As(&gateway, "").next_question().await;
+    valkey.kill();
+    drop(live);
+    // The fault is the outage's length: it outlasts the first tries.
+    tokio::time::sleep(std::time::Duration::from_secs(7)).await;
+    valkey.restart().await;
+    agent.first(Call::Cancel).await;
+    eventually("a withdrawal", async || As(&gateway, "").inbox().await.is_empty().then_some(())).await;
+}

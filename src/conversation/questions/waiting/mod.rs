@@ -15,6 +15,7 @@ use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::{Asked, Questions, unknown_question};
+use crate::backoff::Backoff;
 use crate::cluster::Presence;
 use crate::error::{Error, Reason, Result};
 use crate::outbox;
@@ -25,6 +26,8 @@ use crate::shutdown::{Shutdown, shutting_down};
 
 /// How long the end of a wait gives the store to take note of it.
 const FAREWELL: Duration = Duration::from_secs(1);
+/// How long the store is tried, to withdraw the question of a caller that has left.
+const OUTAGE: Duration = Duration::from_secs(600);
 
 pub(crate) struct Waiting {
     questions: Arc<Questions>,
@@ -156,10 +159,20 @@ impl Waiting {
     }
 
     async fn give_up(self: Arc<Self>, first: String) {
+        let until = Instant::now() + OUTAGE;
         // A turn may ask just as it is stopped, and an answer that is stopped unsent opens its question again.
         for _ in 0..2 {
-            if let Err(error) = self.stop_latest_turn(&first).await {
+            let mut backoff = Backoff::up_to(Duration::from_secs(2));
+            while let Err(error) = self.stop_latest_turn(&first).await {
+                if error.reason() == Reason::JournalUnavailable
+                    && Instant::now() < until
+                    && !self.shutdown.is_draining()
+                {
+                    backoff.wait().await;
+                    continue;
+                }
                 tracing::warn!(delegation_id = first, %error, "a question that its caller has left will only expire");
+                break;
             }
             sleep(FAREWELL / 2).await;
         }
