@@ -3,7 +3,7 @@
 import asyncio
 
 import pytest
-from baton_gateway import AsyncBaton, HandoffError, QuestionClosedError, State
+from baton_gateway import AsyncBaton, QuestionClosedError, RefusedError, State
 from baton_gateway.types import QuestionState
 
 
@@ -33,8 +33,8 @@ def test_a_decision_holds_only_for_the_calls_that_were_shown(baton):
     assert [(call.name, call.arguments) for call in question.approvals] == [("delete", {"path": "/old"})]
     other = question.model_copy(deep=True)
     other.approvals[0].id = "c8"
-    with pytest.raises(HandoffError, match="call_ids"):
-        baton.wait(baton.approve(other).id)
+    with pytest.raises(RefusedError, match="call_ids"):
+        baton.approve(other)
     assert baton.wait(baton.deny(question, "Not now.").id).text == "approve=False Not now."
 
 

@@ -95,7 +95,7 @@ test("a question is listed and answered once", async () => {
 test("a decision holds only for the calls that were shown", async () => {
   const question = await asked("internal", "delete");
   const other = { ...question, inputRequest: { approvals: [{ id: "c8" }] } };
-  await assert.rejects(baton.wait((await baton.approve(other)).id), { reason: "INVALID_REQUEST" });
+  await assert.rejects(baton.approve(other), { reason: "INVALID_REQUEST" });
   assert.equal((await baton.wait((await baton.deny(question, "Not now.")).id)).text, "approve=False Not now.");
 });
 

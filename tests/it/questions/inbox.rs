@@ -161,12 +161,12 @@ async fn only_approvers_answer_by_any_door() {
 #[tokio::test]
 async fn a_run_of_answers_that_were_never_sent_does_not_hide_the_question() {
     let agent = script(repeats).start().await;
-    let gateway = Gateway::start(&config(&agent.url(), "approvers: [oncall]", "")).await;
-    let (app, oncall) = (As(&gateway, APP), As(&gateway, ONCALL));
+    let gateway = Gateway::start(&config(&agent.url(), "approvers: [other]", "")).await;
+    let (app, approver) = (As(&gateway, APP), As(&gateway, OTHER));
     let asked = app.delegate(json!({"text": "go"})).await;
     for _ in 0..33 {
-        let misread = json!({"decision": {"approve": true, "callIds": ["another"]}});
-        assert_eq!(reason(&oncall.answer(&asked["id"], misread).await), "INVALID_REQUEST");
+        let misread = json!({"taskId": asked["taskId"], "decision": {"approve": true, "callIds": ["another"]}});
+        assert_eq!(reason(&approver.delegate(misread).await), "INVALID_REQUEST");
     }
     for id in ["taskId", "contextId"] {
         assert_eq!(reason(&app.delegate(json!({"text": "yes", id: asked[id]})).await), "PERMISSION_DENIED");
