@@ -103,17 +103,19 @@ async fn an_answer_to_no_known_question_is_not_sent() {
 }
 
 #[tokio::test]
-async fn a_question_is_answered_once_unless_the_handoff_breaks() {
+async fn a_question_is_answered_once_even_if_the_handoff_then_breaks() {
     let agent = Internal::scenarios(&Gate::new());
-    let gateway = Gateway::before(&agent.url()).await;
+    let proxy = Proxy::to(agent.address).await;
+    let gateway = Gateway::before(&format!("grpc://{}", proxy.address)).await;
     let asked = gateway.delegate(ask("agent", "ask")).await.unwrap().outcome.unwrap();
-    let timeout = Some(Duration::from_millis(50).try_into().unwrap());
-    gateway.delegate(DelegateRequest { timeout, ..reply_to(&asked, "hold") }).await.unwrap_err();
+    let mut live = gateway.open(reply_to(&asked, "hold")).await;
+    live.until(|seen| seen.answer() == "Before. ").await;
+    proxy.cut();
+    assert_eq!(error_info(live.finish().await.status()).reason, "STREAM_BROKEN");
 
-    let done = gateway.delegate(reply_to(&asked, "Europe")).await.unwrap().outcome.unwrap();
-    assert_eq!(done.text, "You said: Europe");
-    let status = gateway.delegate(reply_to(&asked, "Asia")).await.unwrap_err();
+    let status = gateway.delegate(reply_to(&asked, "Europe")).await.unwrap_err();
     assert_eq!(error_info(&status).reason, "QUESTION_CLOSED");
+    assert_eq!(agent.runs().len(), 2);
 }
 
 #[tokio::test]
