@@ -9,11 +9,13 @@ mod following;
 mod link;
 mod machine;
 mod overlap;
+mod parenting;
 mod questions;
 mod restoring;
 mod routing;
 mod scope;
 mod starting;
+mod suspicion;
 
 use std::future::pending;
 use std::panic::AssertUnwindSafe;

@@ -9,7 +9,7 @@ use tokio::time::timeout;
 use super::Driver;
 use super::children::{Child, Children};
 use super::machine::Report;
-use super::scope::SUSPECT_SIZE;
+use super::suspicion::SUSPECT_SIZE;
 use crate::backoff::Backoff;
 use crate::delegation::launch::timeline_of;
 use crate::delegation::{Offer, Stop};

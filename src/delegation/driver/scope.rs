@@ -8,19 +8,18 @@ use std::time::Duration;
 
 use tokio::time::{Instant, Sleep, sleep, sleep_until};
 
-use super::children::{Child, Children};
+use super::children::Children;
 use super::questions::Moving;
+use super::suspicion::Suspicion;
 use crate::config::{Config, Limits};
-use crate::delegation::handle::{Arrival, Request};
+use crate::delegation::handle::Request;
 use crate::delegation::nesting::CHILD_LAG;
 use crate::delegation::recorder::Recorder;
-use crate::delegation::{Adoption, Batches, CANCELED_WITH_PARENT, Handle, Launcher, Offer, Stop};
+use crate::delegation::{Handle, Launcher, Stop};
 use crate::error::{Error, Reason};
 use crate::journal::Job;
-use crate::memory::Purpose;
-use crate::outbox;
-use crate::proto::{Event, event::Kind};
-use crate::timeline::{self, Input, Need};
+use crate::proto::Event;
+use crate::timeline::{Input, Need};
 
 /// A write that takes longer than this is waiting for a store that is away.
 const HELD_UP: Duration = Duration::from_secs(1);
@@ -45,19 +44,7 @@ pub(in crate::delegation) struct Scope {
     /// The agent has the message, so where it runs is worth noting for the context.
     pub(super) must_note_context: bool,
     childrens_turn: bool,
-    suspicion: Suspicion,
-}
-
-/// Work is never taken for what killed its gateway unless it has this much in the journal, or claims it for one event.
-pub(super) const SUSPECT_SIZE: usize = 16 << 20;
-/// A gateway that has run large work for this long was not killed by it.
-const PROBATION: Duration = Duration::from_secs(30);
-
-#[derive(Clone, Copy, PartialEq)]
-enum Suspicion {
-    None,
-    Since(Instant),
-    Cleared,
+    pub(super) suspicion: Suspicion,
 }
 
 enum Interruption {
@@ -215,50 +202,6 @@ impl Scope {
         Ok(())
     }
 
-    /// Keeps count of the gateways that ended while this work was large and new to them. The next commit stores it.
-    fn update_suspicion(&mut self) {
-        match self.suspicion {
-            Suspicion::None if self.recorder.durable_size() >= SUSPECT_SIZE => {
-                self.suspect();
-                self.handle.verify();
-            }
-            Suspicion::Since(since) if since.elapsed() >= PROBATION => self.clear_suspicion(),
-            _ => {}
-        }
-    }
-
-    /// Whether durable work has claimed much memory for an event, and the store does not know that it is large.
-    fn is_reading_unsuspected(&self) -> bool {
-        self.recorder.is_durable()
-            && self.is_unsuspected()
-            && self.recorder.allowance().claim.held_for(Purpose::Event) >= SUSPECT_SIZE
-    }
-
-    pub(super) fn is_unsuspected(&self) -> bool {
-        self.suspicion == Suspicion::None
-    }
-
-    /// Counts this gateway as one that the work has killed, until it is seen to have survived.
-    pub(super) fn suspect(&mut self) {
-        if self.suspicion == Suspicion::None {
-            self.suspicion = Suspicion::Since(Instant::now());
-            self.recorder.amend(|record| record.takeovers = record.takeovers.saturating_add(1));
-            let handle = Arc::downgrade(&self.handle);
-            crate::runtime::spawn(async move {
-                sleep(PROBATION).await;
-                handle.upgrade().inspect(|handle| handle.verify());
-            });
-        }
-    }
-
-    pub(super) fn clear_suspicion(&mut self) {
-        if self.recorder.record().takeovers > 0 {
-            self.suspicion = Suspicion::Cleared;
-            self.recorder.amend(|record| record.takeovers = 0);
-            self.handle.verify();
-        }
-    }
-
     /// Retention never removes running work, so without this one agent could fill the disk.
     fn check_journal_size(&self) -> Result<(), Stop> {
         let most = self.limits().journal_size;
@@ -312,102 +255,11 @@ impl Scope {
         if self.recorder.timeline().need() == Need::Nothing { Err(Stop::Done) } else { Ok(()) }
     }
 
-    /// A child is answered only once the journal has its lane.
-    async fn adopt(&mut self, arrivals: impl IntoIterator<Item = Arrival>) -> Result<(), Stop> {
-        let mut answers = Vec::new();
-        for Arrival { offer, events, answer } in arrivals {
-            if self.children.is_another_run(&offer.delegation_id, &offer.message_id) {
-                // Its events are numbered from 1 again, and must not be taken for those of the first run.
-                self.children.remove(&offer.delegation_id);
-                self.recorder.step(Input::ChildEnded(offer.delegation_id));
-                answers.push((answer, Adoption::Taken));
-                continue;
-            }
-            if !self.children.knows(&offer.delegation_id) {
-                if self.is_full() {
-                    let _ = answer.send(Adoption::Full);
-                    continue;
-                }
-                self.open_lane(offer, events);
-            }
-            answers.push((answer, Adoption::Adopted));
-        }
-        self.commit().await?;
-        answers.into_iter().for_each(|(answer, adoption)| _ = answer.send(adoption));
-        Ok(())
-    }
-
-    /// Without `events`, the child is read from the durable store.
-    pub(super) fn open_lane(&mut self, offer: Offer, events: Option<Batches>) {
-        let Offer { delegation_id, agent, tool_call_id, background, detached, message_id } = offer;
-        self.children.note_lane(delegation_id.clone(), message_id);
-        let child = Child { is_durable: events.is_none(), is_detached: detached, has_outcome: false };
-        let events = events.unwrap_or_else(|| self.launcher.cluster.follow_child(&delegation_id, 0));
-        self.children.add(delegation_id.clone(), child, Some(events));
-        self.handle.set_full(self.is_full());
-        let background = background || self.recorder.timeline().outcome().is_some();
-        self.recorder.step(Input::ChildJoined(timeline::Child { delegation_id, agent, tool_call_id, background }));
-    }
-
-    fn is_full(&self) -> bool {
-        self.children.running().len() >= self.limits().fan_out
-    }
-
-    fn relay(&mut self, id: &str, events: Vec<Event>) {
-        let (mut has_outcome, mut has_lanes) = (false, false);
-        // A child whose events were lost ends with its outcome, which may have been relayed before.
-        let had_outcome = self.children.get_mut(id).is_some_and(|child| child.has_outcome);
-        for event in events.into_iter().filter(|event| !had_outcome || event.outcome().is_none()) {
-            has_outcome |= event.outcome().is_some();
-            has_lanes |= matches!(event.kind, Some(Kind::Lane(_)));
-            self.recorder.relay(event);
-        }
-        let Some(child) = self.children.get_mut(id).filter(|_| has_outcome || has_lanes) else { return };
-        child.has_outcome |= has_outcome;
-        if child.has_outcome && !self.recorder.timeline().open_children().iter().any(|(open, _)| open == id) {
-            self.children.remove(id);
-            self.handle.set_full(self.is_full());
-        }
-    }
-
-    /// Whether the delegation has completed, and has children that must not end with its deadline or its callers.
-    pub(super) fn has_children_to_outlive(&self) -> bool {
-        self.recorder.has_announced_verdict() && self.children.running().any(Child::is_independent)
-    }
-
     /// From now on the delegation only relays its independent children, for as long as they run.
     pub(super) fn outlive_callers(&mut self) {
         self.timer = None;
         self.recorder.drop_caller();
         self.cancel_children(|_, child| !child.is_independent());
-    }
-
-    /// Has the children that `is_picked` picks stopped, after the next commit. A cancel of a durable child is stored
-    /// first, so that it outlives this process.
-    pub(super) fn cancel_children(&mut self, is_picked: impl Fn(&str, &Child) -> bool) {
-        for (id, child) in self.children.take(is_picked) {
-            let job = child.is_durable.then(|| outbox::cancel_delegation(&id, true));
-            self.recorder.add_jobs(job.clone());
-            self.to_cancel.push((id, job));
-        }
-        self.handle.set_full(self.is_full());
-    }
-
-    /// A delegation that is kept in memory has no write of its own for these jobs to go with.
-    pub(super) async fn store_cancels(&mut self) {
-        if !self.recorder.is_durable() {
-            let jobs = self.to_cancel.iter().filter_map(|(_, job)| job.as_ref());
-            futures_util::future::join_all(jobs.map(|job| self.launcher.outbox.store(job))).await;
-        }
-    }
-
-    pub(super) fn send_cancels(&mut self) {
-        for (id, job) in self.to_cancel.drain(..) {
-            if let Some(child) = self.launcher.cluster.running().get(&id) {
-                child.stop(Stop::Canceled(CANCELED_WITH_PARENT));
-            }
-            job.into_iter().for_each(|job| self.launcher.outbox.deliver(job, true, None));
-        }
     }
 }
 

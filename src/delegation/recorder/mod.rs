@@ -1,11 +1,12 @@
 //! The way out for events: from the timeline to the journal, then to telemetry and the attached readers.
 
 mod account;
+mod commit;
 mod log;
 mod news;
 mod record;
+mod recovery;
 
-use std::mem;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
@@ -14,29 +15,26 @@ use bytes::Bytes;
 use prost_types::Timestamp;
 
 pub(super) use self::account::Account;
-use self::log::{Log, Write};
+use self::log::Log;
 pub(crate) use self::record::closing_event;
 use super::keepsake::Keepsake;
 use super::memory::Allowance;
 use super::queue::{Reader, Writer, queue};
-use super::{Handle, Stop, UnstoredEnding};
+
 use crate::admission::Permit;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::journal::{Batch, Job, Record, Store};
 use crate::memory::Claim;
 use crate::outbox::{CancelTask, Outbox};
-use crate::proto::{self, Event, State, Task, TaskStatus, Update, event::Kind};
+use crate::proto::{Event, State, Task, event::Kind};
 use crate::runtime;
 use crate::telemetry::Observer;
-use crate::timeline::{Input, Need, Timeline};
+use crate::timeline::{Input, Timeline};
 
 /// About how many bytes of events are gathered before they are written. A durable write waits for a disk or a network,
 /// and so takes more.
 const BATCH: usize = 64 << 10;
 const DURABLE_BATCH: usize = 512 << 10;
-
-/// Telemetry records no more than this of any text.
-const OBSERVED_BYTES: usize = 16 << 10;
 
 /// The store that keeps a delegation.
 #[derive(Clone)]
@@ -160,57 +158,6 @@ impl Recorder {
         self.observer.discard();
     }
 
-    /// Goes on from a timeline that was rebuilt from the stored events, of which `last` is the last.
-    pub(super) fn restore(&mut self, timeline: Timeline, last: u64, size: usize) {
-        (self.timeline, self.has_timeline, self.durable_size) = (timeline, true, Some(size));
-        self.log.go_back_to(last);
-        self.pending = Pending { jobs: mem::take(&mut self.pending.jobs), ..Pending::default() };
-        self.observer.draw_lanes(!self.timeline.is_traced_by_agent());
-        self.account.recall(&self.timeline);
-        self.observer.recall(self.timeline.lanes(), self.timeline.outcome().is_some());
-        self.read_clock();
-        if !self.record.lost_events {
-            return;
-        }
-        self.timeline.continue_after(record::unused_sequence(&self.record.delegation, last) - 1);
-        let (task_id, context_id) = (self.record.delegation.task_id.clone(), self.record.delegation.context_id.clone());
-        let has_outcome = self.timeline.outcome().is_some();
-        self.lane_changes = usize::MAX / 8;
-        self.amend(|record| _ = record.delegation.outcome.take_if(|_| !has_outcome));
-        if self.timeline.task_id().is_empty() && !task_id.is_empty() {
-            let status = Some(TaskStatus { state: State::Working.into(), ..TaskStatus::default() });
-            self.step(Input::Update(Update::Task(Box::new(Task {
-                id: task_id,
-                context_id,
-                status,
-                ..Task::default()
-            }))));
-        }
-    }
-
-    /// The store lacks events that readers may have seen, and they cannot be written again.
-    pub(super) fn forget_lost_events(&mut self) {
-        self.abandon_timeline();
-        self.amend(|record| record.lost_events = true);
-        self.stored.has_outcome = false;
-    }
-
-    /// The timeline can no longer be trusted.
-    pub(super) fn abandon_timeline(&mut self) {
-        if !self.timeline.task_id().is_empty() && self.record.delegation.task_id.is_empty() {
-            let task_id = self.timeline.task_id().to_owned();
-            self.amend(|record| record.delegation.task_id = task_id);
-        }
-        self.has_timeline = false;
-        let pending = &mut self.pending;
-        if pending.batch.previous() == self.log.last() {
-            // A step that panicked may have left events with no number.
-            pending.events.retain(|event| (1..=pending.batch.last()).contains(&event.sequence));
-        } else {
-            (pending.events, pending.batch) = Default::default();
-        }
-    }
-
     pub(super) fn record(&self) -> &Record {
         &self.record
     }
@@ -323,10 +270,6 @@ impl Recorder {
         }
     }
 
-    fn news(&self) -> Vec<Job> {
-        news::jobs(&self.record, &self.pending.events, self.stored.has_outcome)
-    }
-
     /// The first route of work that no other process could take over costs no write of its own: it goes with the next.
     pub(super) fn set_route(&mut self, endpoint: Arc<str>, route: Bytes) {
         let record = &mut self.record;
@@ -388,45 +331,6 @@ impl Recorder {
         self.step(Input::ChildEvent(event));
     }
 
-    /// Takes the last input, which is [`Input::Broken`] or [`Input::Canceled`] unless the timeline needs no more.
-    pub(super) fn conclude(&mut self, input: Option<Input>) {
-        let input = input.map(|input| match input {
-            Input::Broken(error) => {
-                self.retry_after = error.retry_after();
-                Input::Broken(error.of_agent(&self.record.delegation.agent))
-            }
-            input => input,
-        });
-        let (state, error) = match input {
-            Some(Input::Broken(error)) if !self.has_timeline => (State::Failed, proto::Error::from(&error)),
-            Some(Input::Canceled(why)) if !self.has_timeline => {
-                (State::Canceled, proto::Error { code: 0, reason: "CANCELED".into(), message: why.into() })
-            }
-            input => {
-                input.into_iter().for_each(|input| self.step(input));
-                return self.update_record();
-            }
-        };
-        let has_outcome = self.stored.has_outcome || self.pending.events.iter().any(|it| it.outcome().is_some());
-        let now = self.now;
-        self.amend(|record| record::end(record, state, error, now));
-        if !has_outcome {
-            self.add_closing_event();
-        }
-    }
-
-    fn add_closing_event(&mut self) {
-        let pending = &mut self.pending;
-        let mut event = closing_event(&self.record.delegation, self.log.last().max(pending.batch.last()));
-        // A leap can only begin a batch. Behind events of this process's own, the next number is as good.
-        if !pending.batch.is_empty() || !self.is_durable() {
-            event.sequence = event.previous_sequence.take().unwrap_or_default() + 1;
-        }
-        let pending = &mut self.pending;
-        pending.batch.extend_sharing(std::slice::from_mut(&mut event), &self.record.large);
-        pending.events.push(event);
-    }
-
     /// How it stands with the events that are about to be committed.
     pub(super) fn keepsake(&mut self) -> Keepsake {
         self.update_record();
@@ -448,88 +352,6 @@ impl Recorder {
     fn update_record(&mut self) {
         if self.has_timeline && record::update(&mut self.record, &self.timeline, &mut self.lane_changes, self.now) {
             self.note_record_changed();
-        }
-    }
-
-    /// Writes what the steps so far have given. Nobody sees an event before the journal has it. It waits for as long as
-    /// the store is away, and may be dropped and called again.
-    pub(super) async fn commit(&mut self, handle: &Handle) -> Result<(), Stop> {
-        self.update_record();
-        self.add_jobs(self.news());
-        // Before anyone can see the outcome, so that a caller's next request finds the place free.
-        if self.record.has_ended() || self.timeline.need() == Need::Children {
-            self.permit = None;
-        }
-        loop {
-            let Pending { batch, record_changed, must_write, jobs, .. } = &self.pending;
-            if batch.is_empty() && !record_changed && !must_write && jobs.is_empty() {
-                break;
-            }
-            let write = Write { events: batch, record: &self.record, record_changed: *record_changed, jobs };
-            match self.log.write(write).await {
-                // Too little is left to go back for: the outcome says it all.
-                Err(Stop::LostEvents) if self.record.has_ended() => {
-                    let mut closing = [closing_event(&self.record.delegation, self.log.last())];
-                    let earlier = mem::take(&mut self.pending.batch);
-                    earlier.large().restore(&mut self.pending.events);
-                    self.pending.batch.extend_sharing(&mut closing, &self.record.large);
-                    self.pending.record_changed = true;
-                }
-                written => break written?,
-            }
-        }
-        self.publish(handle);
-        Ok(())
-    }
-
-    /// Gives out what the store has taken.
-    pub(super) fn publish(&mut self, handle: &Handle) {
-        self.account.charge(&self.record, &self.timeline);
-        news::send(&self.outbox, self.news(), self.is_durable());
-        let Pending { mut events, batch, .. } = mem::take(&mut self.pending);
-        self.durable_size = self.durable_size.map(|size| size + batch.size());
-        if !events.is_empty() {
-            batch.large().restore_start(&mut events, OBSERVED_BYTES);
-            self.observer.draw_lanes(!self.timeline.is_traced_by_agent());
-            self.observer.observe(&events);
-            if !batch.large().is_empty() {
-                events = Vec::new();
-            }
-            if let (Some(caller), Some(_)) = (&self.caller, &self.parent) {
-                caller.push(Ok(batch.clone()));
-            }
-            if let Some(reader) = self.parent.as_ref().or(self.caller.as_ref()) {
-                reader.push(Ok(batch.with_events(events)));
-            }
-        }
-        let before = mem::replace(&mut self.stored, Stored::of(&self.record));
-        if self.stored.has_outcome && !before.has_outcome {
-            self.announce_outcome(handle);
-        }
-    }
-
-    fn announce_outcome(&self, handle: &Handle) {
-        handle.announce_outcome(|| Some(self.error().map_or_else(|| Ok(self.record.shared_delegation()), Err)));
-    }
-
-    /// Tells this gateway's callers of an end that the store cannot be told of. They are not told while the store still
-    /// has the message, since another process might yet send it.
-    pub(super) fn announce_unstored(&self, handle: &Handle) {
-        if !self.stored.has_unsent {
-            self.announce_outcome(handle);
-            let (record, is_outcome_stored) = (self.record.clone().into_whole(), self.stored.has_outcome);
-            handle.announce_unstored_ending(UnstoredEnding { record, is_outcome_stored });
-        }
-    }
-
-    fn error(&self) -> Option<Error> {
-        Error::ending(&self.record.delegation).map(|error| error.with_retry_after(self.retry_after))
-    }
-
-    /// Ends the readers' streams, with the error if the handoff broke.
-    pub(super) fn close(self) {
-        if let Some(error) = self.error() {
-            self.caller.iter().chain(&self.parent).for_each(|reader| reader.push(Err(error.clone())));
         }
     }
 }
