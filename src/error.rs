@@ -240,3 +240,8 @@ impl From<Error> for Status {
         Status::with_error_details_and_metadata(error.reason().code(), cut(&error.0.message, 1024), details, trailers)
     }
 }
+
+/// The refusal of a request that is not valid.
+pub(crate) fn invalid(message: impl Into<String>) -> Error {
+    Error::new(Reason::InvalidRequest, message)
+}

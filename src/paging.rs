@@ -1,4 +1,4 @@
-//! The size of a page, for every listing.
+//! The size of a page and the token of the next, for every listing.
 
 use base64::Engine as _;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;

@@ -17,8 +17,17 @@ pub(crate) fn now() -> SystemTime {
 
 /// [`now`], in microseconds since 1970.
 pub(crate) fn micros() -> i64 {
-    let since_1970 = now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
-    i64::try_from(since_1970.as_micros()).unwrap_or(i64::MAX)
+    in_micros(now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default())
+}
+
+/// [`now`], in seconds since 1970.
+pub(crate) fn seconds() -> i64 {
+    micros() / 1_000_000
+}
+
+/// A length of time in the unit of [`micros`].
+pub(crate) fn in_micros(duration: Duration) -> i64 {
+    i64::try_from(duration.as_micros()).unwrap_or(i64::MAX)
 }
 
 /// How long ago a stored time was. Zero if it is unset or yet to come.

@@ -9,17 +9,13 @@ use crate::agents::a2a::wire::nests_deeper;
 use crate::caller::Caller;
 use crate::config::{AgentConfig, Limits, Size};
 use crate::delegation::token::{self, Token};
-use crate::error::{Error, Reason, Result};
+use crate::error::{Error, Reason, Result, invalid};
 use crate::payload::LargeFields;
 use crate::proto::{Decision, DelegateRequest, part::Content};
 use crate::timeline::decision_in;
 
 const ID_SIZE: usize = 256;
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(366 * 24 * 3600);
-
-fn invalid(message: impl Into<String>) -> Error {
-    Error::new(Reason::InvalidRequest, message)
-}
 
 /// Gathers all that a request says of a decision in its `decision`: the part that carries one over A2A, and any text.
 pub(super) fn gather_decision(request: &mut DelegateRequest) {

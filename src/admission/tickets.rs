@@ -42,7 +42,7 @@ impl Tickets {
         aws_lc_rs::rand::fill(&mut secret)
             .map_err(|_| Error::new(Reason::Internal, "the system gave no random bytes"))?;
         let ticket = format!("{TICKET_PREFIX}{}", BASE64_URL_SAFE_NO_PAD.encode(secret));
-        let expires = runtime::micros() + LIFETIME.as_micros() as i64;
+        let expires = runtime::micros() + runtime::in_micros(LIFETIME);
         let entry = Entry { key: key_of(&ticket), value: grant.encode_to_vec().into(), expires, is_listed: false };
         in_time(self.0.store_of_detached().commit(&Transaction { puts: vec![entry], ..Transaction::default() }))
             .await?;

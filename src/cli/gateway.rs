@@ -13,6 +13,7 @@ use url::Url;
 
 use super::exit::{Exit, Failure};
 use crate::error::Reason;
+use crate::net::root_cause;
 use crate::proto::agent_service_client::AgentServiceClient;
 use crate::proto::delegation_service_client::DelegationServiceClient;
 use crate::proto::question_service_client::QuestionServiceClient;
@@ -50,7 +51,8 @@ impl Args {
     pub(super) async fn connect(&self) -> Result<Gateway, Failure> {
         let url = self.url()?;
         let address = url.origin().ascii_serialization();
-        let unusable = |error: tonic::transport::Error| Failure::usage(format!("gateway {address}: {}", cause(&error)));
+        let unusable =
+            |error: tonic::transport::Error| Failure::usage(format!("gateway {address}: {}", root_cause(&error)));
         let mut endpoint = Endpoint::from_shared(address.clone()).map_err(unusable)?;
         if url.scheme() == "https" {
             endpoint = endpoint.tls_config(self.tls()?).map_err(unusable)?;
@@ -61,7 +63,7 @@ impl Args {
         let endpoint =
             endpoint.connect_timeout(CONNECT_TIMEOUT).timeout(REPLY_TIMEOUT).http2_keep_alive_interval(PING_INTERVAL);
         let channel = endpoint.connect().await.map_err(|error| {
-            let cause = cause(&error);
+            let cause = root_cause(&error);
             let hint = match cause.contains("certificate") {
                 true => "If a private CA signed its certificate, pass --ca-file.",
                 false => "Start one with `baton serve` or `baton demo`, or name another with --gateway.",
@@ -117,11 +119,6 @@ fn read(path: &Path) -> Result<String, Failure> {
     fs::read_to_string(path).map_err(|error| Failure::usage(format!("cannot read {}: {error}", path.display())))
 }
 
-/// The innermost error, since the outer ones only say "transport error".
-fn cause(error: &(dyn std::error::Error + 'static)) -> String {
-    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
-}
-
 /// A connection to a gateway.
 #[derive(Clone)]
 pub(super) struct Gateway {
@@ -168,7 +165,7 @@ impl From<Status> for Failure {
             Some(reason) => Failure::new(reason.into(), message),
             None if status.code() == Code::DeadlineExceeded => Failure::new(Exit::TimedOut, message),
             None => {
-                let cause = std::error::Error::source(&status).map_or_else(|| message.to_owned(), cause);
+                let cause = std::error::Error::source(&status).map_or_else(|| message.to_owned(), root_cause);
                 Failure::broken(format!(
                     "the call to the gateway failed ({:?}): {cause}\n\
                      Check that it is running, and that --gateway is its gRPC address, with https:// if it uses TLS.",

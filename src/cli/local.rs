@@ -9,10 +9,7 @@ use super::exit::{Exit, Failure};
 use super::settings;
 use crate::config::{AgentConfig, Config, Secret};
 use crate::engine::{Engine, Origin};
-use crate::telemetry::Exporters;
-
-/// Headers that speak to the engine, which passes on a context of its own.
-const TRACE_HEADERS: [&str; 3] = ["traceparent", "tracestate", "baggage"];
+use crate::telemetry::{Exporters, TRACE_HEADERS};
 
 /// The URL, unless this is an agent's name.
 pub(super) fn url_in(agent: &str) -> Result<Option<Url>, Failure> {
@@ -29,6 +26,7 @@ pub(super) async fn with_engine(
     let name = settings::name_for(&url);
     let (mut agent, mut origin) = (AgentConfig::at(url), Origin::default());
     for (header, value) in headers {
+        // These speak to the engine, which passes on a context of its own.
         if TRACE_HEADERS.contains(&header.as_str()) {
             origin.headers.append(header, value.clone());
         } else {

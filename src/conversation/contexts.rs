@@ -16,8 +16,7 @@ use crate::backoff::Backoff;
 use crate::cluster::Cluster;
 use crate::error::{Error, Reason, Result};
 use crate::journal::{Entry, Record, Transaction};
-use crate::outbox::micros;
-use crate::runtime;
+use crate::runtime::{self, in_micros};
 use crate::shutdown::Shutdown;
 
 /// How many notes may wait for the store, and how many one write takes.
@@ -88,7 +87,8 @@ impl Contexts {
             return;
         }
         let known = KnownContext { caller: caller.clone(), user: user_digest(user), route: route.clone() };
-        let (key, expires) = (key(&turn.delegation.agent, context_id), runtime::micros().saturating_add(micros(age)));
+        let (key, expires) =
+            (key(&turn.delegation.agent, context_id), runtime::micros().saturating_add(in_micros(age)));
         let mut unwritten = self.unwritten.lock();
         if unwritten.entries.len() < MOST_UNWRITTEN {
             let entry = Entry { key: key.clone(), value: known.encode_to_vec().into(), expires, is_listed: false };

@@ -85,11 +85,9 @@ impl Lookup {
     }
 
     async fn next_turn(&self, turn: &Delegation) -> Result<Option<String>> {
-        let Some(resolution) = turn.resolution.as_ref().filter(|it| !it.delegation_id.is_empty()) else {
-            return Ok(None);
-        };
+        let Some(next) = turn.next_turn() else { return Ok(None) };
         let is_awaited = self.cluster.find_summary(&turn.id).await?.is_some_and(|(turn, _)| turn.is_awaited);
-        Ok(is_awaited.then(|| resolution.delegation_id.clone()))
+        Ok(is_awaited.then(|| next.to_owned()))
     }
 
     async fn cancel_turn(&self, caller: &Caller, id: &str) -> Result<Delegation> {

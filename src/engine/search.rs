@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::Lookup;
 use crate::caller::Caller;
 
-use crate::error::{Error, Reason, Result};
+use crate::error::{Error, Reason, Result, invalid};
 use crate::journal::{Filter, Position, Record, micros, words_in};
 use crate::paging::{page_size, page_token, position_in};
 use crate::proto::{ListDelegationsRequest, ListDelegationsResponse};
@@ -14,10 +14,6 @@ use crate::telemetry::audit::audit;
 const MOST_WORDS: usize = 32;
 const MOST_LABELS: usize = 16;
 const LONGEST_QUERY: usize = 1024;
-
-fn invalid(message: impl Into<String>) -> Error {
-    Error::new(Reason::InvalidRequest, message)
-}
 
 impl Lookup {
     pub(crate) async fn list(

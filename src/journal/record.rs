@@ -9,7 +9,7 @@ use super::{Answerer, Undelivered};
 use crate::payload::{LargeFields, Payload, Shared, Slot};
 use crate::proto::{Ancestor, Budget, DelegateRequest, Delegation, Message, Task, TotalUsage};
 
-/// A delegation, and what another process needs to take it over. It holds no secret.
+/// A delegation, and what another process needs to take it over. Its secrets are sealed, or kept as digests.
 #[derive(Clone, PartialEq, prost::Message)]
 pub(crate) struct Record {
     /// What callers see. It has ended once `end_time` is set.
@@ -52,10 +52,10 @@ pub(crate) struct Record {
     /// Some of its events were lost in a failure of the journal.
     #[prost(bool, tag = "14")]
     pub(crate) lost_events: bool,
-    /// How far the events of each child have been read, by the child's id.
+    /// How many sequence numbers each child's events have leapt over, by the child's id.
     #[prost(btree_map = "string, uint64", tag = "15")]
     pub(crate) child_offsets: BTreeMap<String, u64>,
-    /// How often it has been taken over.
+    /// How many gateways in a row have ended while it was large and new to them.
     #[prost(uint32, tag = "16")]
     pub(crate) takeovers: u32,
     /// The conversation that it is a turn of.

@@ -63,7 +63,7 @@ struct Writer {
 }
 
 fn seconds() -> u64 {
-    runtime::micros().max(0).unsigned_abs() / 1_000_000
+    runtime::seconds().unsigned_abs()
 }
 
 fn contended() -> Error {

@@ -1,4 +1,4 @@
-//! Every outbound connection: pools, proxies, TLS and credentials.
+//! Connections to agents, webhooks and identity providers: pools, proxies, TLS and credentials.
 
 mod addresses;
 mod affinity;

@@ -10,14 +10,14 @@ use parking_lot::Mutex;
 use prost::Message as _;
 use tokio::time::timeout;
 
-use super::{Attempt, Handler, OWN_LEASE, Vault, age_of, micros};
+use super::{Attempt, Handler, OWN_LEASE, Vault, age_of};
 use crate::agents::{Agent, CallContext, Frames, LOST_AFTER, Outgoing, Registry, Route, Router};
 use crate::backoff::Backoff;
 use crate::cluster::Cluster;
 use crate::error::{Error, Reason, Result};
 use crate::journal::{Job, JobKind, Record};
 use crate::proto::{Message, RemoteCancel};
-use crate::runtime;
+use crate::runtime::{self, in_micros};
 use crate::telemetry::Telemetry;
 
 /// After a stop, how long an agent gets to name the task that must be canceled.
@@ -91,7 +91,7 @@ impl CancelTask {
             agent: record.delegation.agent.clone(),
             kind: JobKind::CancelTask.into(),
             created: now,
-            due: now + micros(OWN_LEASE + naming),
+            due: now + in_micros(OWN_LEASE + naming),
             body: self.encode_to_vec().into(),
         }
     }
@@ -278,7 +278,7 @@ pub(crate) fn cancel_delegation(id: &str, with_parent: bool) -> Job {
         agent: String::new(),
         kind: JobKind::CancelDelegation.into(),
         created: now,
-        due: now + micros(OWN_LEASE),
+        due: now + in_micros(OWN_LEASE),
         body: CancelDelegation { with_parent }.encode_to_vec().into(),
     }
 }

@@ -24,7 +24,7 @@ use crate::backoff::Backoff;
 use crate::cluster::Cluster;
 use crate::error::{Error, Reason, Result};
 use crate::journal::{Job, JobKind};
-use crate::runtime;
+use crate::runtime::{self, in_micros};
 use crate::shutdown::Shutdown;
 use crate::telemetry::Telemetry;
 
@@ -89,10 +89,6 @@ struct Shared {
     own_jobs: Semaphore,
     claimed_jobs: Arc<Semaphore>,
     woken: Notify,
-}
-
-pub(crate) fn micros(duration: Duration) -> i64 {
-    i64::try_from(duration.as_micros()).unwrap_or(i64::MAX)
 }
 
 fn is_webhook(job: &Job) -> bool {
@@ -193,7 +189,7 @@ impl Outbox {
         while !shutdown.is_draining() {
             let (now, room) = (runtime::micros(), claimed_jobs.available_permits());
             // A failure goes unreported here, since the takeover of delegations meets the same one.
-            let jobs = store.claim_jobs(&registry.names(), now, now + micros(CLAIM_LEASE), room).await;
+            let jobs = store.claim_jobs(&registry.names(), now, now + in_micros(CLAIM_LEASE), room).await;
             let jobs = jobs.unwrap_or_default();
             let may_be_more = jobs.len() == room;
             for job in jobs {
@@ -232,7 +228,7 @@ impl Outbox {
     async fn work_on(&self, mut job: Job, mut is_stored: bool, keeps_it: bool, session: Option<Session>) {
         let Some(handler) = self.handler(&job, session) else {
             // It is handed back, for a gateway that knows its kind, or for this one once its A2A door is open.
-            self.store(&Job { due: runtime::micros() + micros(INTERVAL), ..job }).await;
+            self.store(&Job { due: runtime::micros() + in_micros(INTERVAL), ..job }).await;
             return;
         };
         let shutdown = &self.0.shutdown;
@@ -244,7 +240,7 @@ impl Outbox {
                     Attempt::Retry(error) | Attempt::GiveUp(error) => break Err(error),
                 };
             let (wait, keeps_it) = (RETRIES.after(age_of(&job)).next(), keeps_it && !shutdown.is_draining());
-            let due = runtime::micros() + micros(if keeps_it { wait + OWN_LEASE } else { wait });
+            let due = runtime::micros() + in_micros(if keeps_it { wait + OWN_LEASE } else { wait });
             let next = Job { due, ..job.clone() };
             if self.store(&next).await {
                 (job, is_stored) = (next, true);

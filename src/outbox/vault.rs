@@ -11,7 +11,7 @@ use url::Url;
 
 use crate::agents::{Agent, Registry};
 use crate::config::{WEBHOOK_SECRET_PREFIX, signing_key};
-use crate::error::{Error, Reason, Result};
+use crate::error::{Error, Reason, Result, invalid};
 use crate::proto::Webhook;
 use crate::seal::{Seal, secret_in};
 
@@ -24,10 +24,6 @@ pub(crate) struct Vault {
     registry: Arc<Registry>,
     /// The secrets of the state folder, which are read once.
     files: Mutex<BTreeMap<&'static str, Vec<u8>>>,
-}
-
-fn invalid(message: impl Into<String>) -> Error {
-    Error::new(Reason::InvalidRequest, message)
 }
 
 impl Vault {

@@ -1,7 +1,7 @@
 //! Small questions that the generated messages can answer about themselves.
 
 use super::{
-    Decision, Delegation, Event, InputRequest, Outcome, Part, Question, QuestionState, State, event::Kind,
+    Decision, Delegation, Error, Event, InputRequest, Outcome, Part, Question, QuestionState, State, event::Kind,
     part::Content,
 };
 
@@ -73,6 +73,13 @@ impl Outcome {
     /// Whether it asks for an approval.
     pub(crate) fn is_approval(&self) -> bool {
         self.input_request.as_ref().is_some_and(|request| !request.approvals.is_empty())
+    }
+}
+
+impl Error {
+    /// Why work was canceled, which is no failure and so has no code.
+    pub(crate) fn canceled(why: impl Into<String>) -> Error {
+        Error { code: 0, reason: "CANCELED".into(), message: why.into() }
     }
 }
 

@@ -6,6 +6,10 @@ use opentelemetry::trace::{SpanContext, SpanId, TraceContextExt, TraceFlags, Tra
 use tracing_opentelemetry::OpenTelemetrySpanExt;
 use uuid::Uuid;
 
+/// The headers that carry a trace. Of a delegation's headers only these go to another origin, since the rest are the
+/// caller's, and may be its credentials.
+pub(crate) const TRACE_HEADERS: [&str; 3] = ["traceparent", "tracestate", "baggage"];
+
 /// The trace context that came with a request.
 pub(crate) fn context_in(headers: &HeaderMap) -> Option<SpanContext> {
     let mut parents = headers.get_all("traceparent").iter();

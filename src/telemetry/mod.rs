@@ -25,7 +25,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use http::HeaderMap;
 use opentelemetry::trace::SpanContext;
 
-pub(crate) use self::context::{context_in, current_context, inject, parse_traceparent};
+pub(crate) use self::context::{TRACE_HEADERS, context_in, current_context, inject, parse_traceparent};
 #[cfg(feature = "server")]
 pub(crate) use self::exporters::Exporters;
 pub(crate) use self::load::{Load, OpenQuestions, QuotaLoad};

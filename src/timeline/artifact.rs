@@ -6,19 +6,19 @@ use super::fingerprint::fingerprint;
 use super::lanes::MAIN;
 use super::object::Object;
 use super::output::Output;
-use super::seen::Tally;
+use super::seen::Checklist;
 use super::text::{Chunk, Delivery, show};
 use crate::proto::{Artifact, Channel, Part};
 
 impl Timeline {
-    /// A snapshot's parts come with the tally of the signals that have been seen.
+    /// A snapshot's parts come with the checklist of the signals that have been seen.
     pub(super) fn read_parts(
         &mut self,
         home: usize,
         artifact: &Artifact,
         parts: &[Part],
         (chunk, is_last): (Chunk, bool),
-        mut tally: Option<&mut Tally>,
+        mut checklist: Option<&mut Checklist>,
         out: &mut Output<'_>,
     ) {
         let id = &artifact.artifact_id;
@@ -57,7 +57,7 @@ impl Timeline {
                 before_call = Some(own_parts);
             }
             let fingerprint = fingerprint(id, std::slice::from_ref(part));
-            if tally.as_mut().is_some_and(|tally| tally.check_off(fingerprint)) {
+            if checklist.as_mut().is_some_and(|checklist| checklist.check_off(fingerprint)) {
                 continue;
             }
             self.seen.add(fingerprint);

@@ -10,7 +10,7 @@ use super::conventions::Purpose;
 use super::fingerprint::fingerprint;
 use super::lanes::MAIN;
 use super::object::Object;
-use super::seen::Tally;
+use super::seen::Checklist;
 use super::snapshot::TurnMessages;
 use super::text::{Comparison, Difference, continues_file};
 use super::usage;
@@ -33,8 +33,8 @@ impl Timeline {
         }
         let status = task.status.as_ref()?;
         let state = status.state();
-        let mut tally = self.seen.tally();
-        let TurnMessages { history, current } = self.turn_messages(task, &mut tally);
+        let mut checklist = self.seen.checklist();
+        let TurnMessages { history, current } = self.turn_messages(task, &mut checklist);
         let missed: Vec<&Message> = history.iter().filter(|(_, is_new)| *is_new).map(|(message, _)| *message).collect();
         let mut repeats = missed.len() < task.history.len() || current.is_some_and(|(_, is_new)| !is_new);
 
@@ -63,7 +63,7 @@ impl Timeline {
         }
         for artifact in &task.artifacts {
             repeats |= self.lanes.holder_of(&artifact.artifact_id).is_some() || self.earlier.has_artifact(artifact);
-            let chunks = self.chunks_of(artifact, &mut tally)?.into_iter();
+            let chunks = self.chunks_of(artifact, &mut checklist)?.into_iter();
             updates.extend(chunks.map(|(artifact, append)| {
                 let (task_id, context_id, artifact) = (task.id.clone(), task.context_id.clone(), Some(artifact));
                 Update::Artifact(Box::new(ArtifactUpdate {
@@ -96,9 +96,9 @@ impl Timeline {
 
     /// Whether a snapshot's artifacts hold just what has been read.
     pub(crate) fn agrees_with(&self, task: &Task) -> bool {
-        let mut tally = self.seen.tally();
+        let mut checklist = self.seen.checklist();
         task.artifacts.iter().all(|artifact| {
-            let (change, is_behind) = self.change_of(artifact, &mut tally);
+            let (change, is_behind) = self.change_of(artifact, &mut checklist);
             matches!(change, Change::None) && !is_behind
         })
     }
@@ -114,7 +114,7 @@ impl Timeline {
     }
 
     /// The chunks that bring an artifact up to date, each with its `append` flag. `None` if they would be misread.
-    fn chunks_of(&self, artifact: &Artifact, tally: &mut Tally) -> Option<Vec<(Artifact, bool)>> {
+    fn chunks_of(&self, artifact: &Artifact, checklist: &mut Checklist) -> Option<Vec<(Artifact, bool)>> {
         let id = &artifact.artifact_id;
         let holder = self.lanes.holder_of(id);
         let names_lane = self.conventions.lane(&Object::of(&artifact.metadata)).is_some();
@@ -132,7 +132,7 @@ impl Timeline {
             true => Artifact { artifact_id: id.clone(), name: artifact.name.clone(), parts, ..Artifact::default() },
             false => Artifact { parts, ..head() },
         };
-        Some(match self.change_of(artifact, tally).0 {
+        Some(match self.change_of(artifact, checklist).0 {
             Change::None if is_described || holder.is_none() => Vec::new(),
             Change::None => vec![(head(), true)],
             Change::Append(parts) if holder.is_some() || continues_earlier => vec![(rest(parts, is_described), true)],
@@ -151,7 +151,7 @@ impl Timeline {
     }
 
     /// How an artifact differs from what has been read of it, and whether it lacks text that has been read.
-    fn change_of(&self, artifact: &Artifact, tally: &mut Tally) -> (Change, bool) {
+    fn change_of(&self, artifact: &Artifact, checklist: &mut Checklist) -> (Change, bool) {
         let id = &artifact.artifact_id;
         let lane_in = |metadata: &Object<'_>| self.conventions.lane(metadata).map(|id| self.stream_lane(&id));
         let home = lane_in(&Object::of(&artifact.metadata)).unwrap_or(self.lanes.holder_of(id).or(Some(MAIN)));
@@ -164,7 +164,7 @@ impl Timeline {
         for part in self.earlier.new_parts(artifact) {
             let metadata = Object::of(&part.metadata);
             if is_notices || self.conventions.signal(part, &metadata, false).is_some() {
-                if !tally.check_off(fingerprint(id, std::slice::from_ref(part))) {
+                if !checklist.check_off(fingerprint(id, std::slice::from_ref(part))) {
                     appended.push(part.clone());
                     whole.push(part);
                 }

@@ -215,13 +215,7 @@ impl Timeline {
             Input::StreamEnded { clean } => self.end_stream(clean, out),
             Input::Fetched(None) => {}
             Input::Broken(error) => self.stop(State::Failed, proto::Error::from(&error), out),
-            Input::Canceled(why) => {
-                self.stop(
-                    State::Canceled,
-                    proto::Error { code: 0, reason: "CANCELED".into(), message: why.into() },
-                    out,
-                );
-            }
+            Input::Canceled(why) => self.stop(State::Canceled, proto::Error::canceled(why), out),
             Input::ChildJoined(child) => self.join(child, out),
             Input::ChildEvent(event) => self.take_child_event(event, out),
             Input::ChildEnded(id) => {

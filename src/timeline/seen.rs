@@ -27,19 +27,19 @@ impl Seen {
         self.has_forgotten
     }
 
-    pub(super) fn tally(&self) -> Tally {
-        Tally::of(self.recent.iter().copied())
+    pub(super) fn checklist(&self) -> Checklist {
+        Checklist::of(self.recent.iter().copied())
     }
 }
 
 /// How often each fingerprint has been seen, to be checked off against one snapshot. The same words may truly come twice.
-pub(super) struct Tally(HashMap<u64, u32>);
+pub(super) struct Checklist(HashMap<u64, u32>);
 
-impl Tally {
-    pub(super) fn of(fingerprints: impl ExactSizeIterator<Item = u64>) -> Tally {
+impl Checklist {
+    pub(super) fn of(fingerprints: impl ExactSizeIterator<Item = u64>) -> Checklist {
         let mut counts = HashMap::with_capacity(fingerprints.len());
         fingerprints.for_each(|fingerprint| *counts.entry(fingerprint).or_default() += 1);
-        Tally(counts)
+        Checklist(counts)
     }
 
     /// Whether this occurrence has been seen.

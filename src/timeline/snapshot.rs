@@ -5,7 +5,7 @@ use super::fingerprint::message_fingerprint;
 use super::lanes::MAIN;
 use super::object::Object;
 use super::output::Output;
-use super::seen::Tally;
+use super::seen::Checklist;
 use super::text::Chunk;
 use super::update::Setting;
 use super::{TRACED_KEY, Timeline, frameworks, usage};
@@ -36,8 +36,8 @@ impl Timeline {
         if home == MAIN && self.request.is_follow_up && self.sort_out_earlier_turn(task, status) {
             return;
         }
-        let mut tally = self.seen.tally();
-        let TurnMessages { history, current } = self.turn_messages(task, &mut tally);
+        let mut checklist = self.seen.checklist();
+        let TurnMessages { history, current } = self.turn_messages(task, &mut checklist);
         if !history.is_empty() {
             self.lanes.write(home, out, |text, _| text.note_history(state == State::Completed));
         }
@@ -59,7 +59,7 @@ impl Timeline {
                 {
                     self.tally.own.meter.call(report);
                 }
-                self.read_parts(lane, artifact, parts, (Chunk::Snapshot, false), Some(&mut tally), out);
+                self.read_parts(lane, artifact, parts, (Chunk::Snapshot, false), Some(&mut checklist), out);
             }
         }
         let words = match closing {
@@ -79,7 +79,7 @@ impl Timeline {
         self.take_status(home, status, words);
     }
 
-    pub(super) fn turn_messages<'a>(&self, task: &'a Task, tally: &mut Tally) -> TurnMessages<'a> {
+    pub(super) fn turn_messages<'a>(&self, task: &'a Task, checklist: &mut Checklist) -> TurnMessages<'a> {
         let own_message = self.own_message_in(task);
         let asks = |message: &Message| {
             message.role() == Role::User && message.parts.iter().any(|part| part.as_text().is_some())
@@ -95,7 +95,7 @@ impl Timeline {
             history = rest;
         }
         let messages: Vec<&Message> = history.iter().chain(current).collect();
-        let is_new = self.find_new(&messages, own_message.is_some(), tally);
+        let is_new = self.find_new(&messages, own_message.is_some(), checklist);
         let mut history: Vec<_> = messages.into_iter().zip(is_new).collect();
         TurnMessages { current: history.pop_if(|_| current.is_some()), history }
     }
@@ -163,7 +163,7 @@ impl Timeline {
     }
 
     /// Which of a snapshot's messages have not been read.
-    fn find_new(&self, messages: &[&Message], follow_own_message: bool, tally: &mut Tally) -> Vec<bool> {
+    fn find_new(&self, messages: &[&Message], follow_own_message: bool, checklist: &mut Checklist) -> Vec<bool> {
         let mut utterances = self.framework.habits().restates_status.then(|| self.lanes[MAIN].text.utterances());
         let is_new = |message: &&Message| {
             let fingerprint = message_fingerprint(message);
@@ -177,7 +177,7 @@ impl Timeline {
                 let words: Option<String> = message.parts.iter().map(|part| part.as_text()).collect();
                 words.is_some_and(|words| said.check_off(super::fingerprint(&words, &[])))
             });
-            !(tally.check_off(fingerprint) || was_said)
+            !(checklist.check_off(fingerprint) || was_said)
         };
         let mut is_new: Vec<bool> = messages.iter().map(is_new).collect();
         if self.seen.has_forgotten() {

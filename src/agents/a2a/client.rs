@@ -13,11 +13,10 @@ use crate::config::{AgentConfig, AgentTlsConfig, Limits, Size};
 use crate::error::{Error, Reason, Result};
 use crate::net::credentials::{Credentials, Signed, basic_of};
 use crate::net::{Affinity, Effect, Pool, Response, Trust, shown, uri_of};
+use crate::telemetry::TRACE_HEADERS;
 
 const MAX_REDIRECTS: usize = 5;
 const USER_AGENT: HeaderValue = HeaderValue::from_static(concat!("baton/", env!("CARGO_PKG_VERSION")));
-/// Of a delegation's headers, only these go to another origin. The rest are the caller's, and may be its credentials.
-pub(in crate::agents) const TRACE_HEADERS: [&str; 3] = ["traceparent", "tracestate", "baggage"];
 
 #[derive(Clone)]
 pub(in crate::agents) struct Client {

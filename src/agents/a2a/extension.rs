@@ -6,7 +6,6 @@ use serde::Serialize;
 
 use crate::proto::json::write_embedded;
 use crate::proto::{Lane, Part, ToolCall, ToolResult, Usage};
-
 use crate::spend::{Spend, cost_text};
 use crate::timeline::{SPEND_KEY, TRACED_KEY};
 
@@ -69,8 +68,13 @@ pub(crate) fn lane(lane: &Lane) -> Part {
 }
 
 /// The metadata of a closing status that reports the turn's tokens.
-pub(crate) fn usage(Usage { input_tokens, output_tokens }: Usage) -> String {
-    serde_json::json!({ "usage": { "input_tokens": input_tokens, "output_tokens": output_tokens } }).to_string()
+pub(crate) fn usage(usage: Usage) -> String {
+    serde_json::json!({ "usage": tokens(usage) }).to_string()
+}
+
+/// The counts in a report of usage.
+pub(crate) fn tokens(Usage { input_tokens, output_tokens }: Usage) -> serde_json::Value {
+    serde_json::json!({ "input_tokens": input_tokens, "output_tokens": output_tokens })
 }
 
 /// A task's metadata, with the word that its tool calls and lanes have spans already.
@@ -86,9 +90,8 @@ pub(crate) fn spend(Spend { input_tokens, output_tokens, delegations, cost }: Sp
 }
 
 /// The metadata of an update that reports the turn's tokens so far.
-pub(crate) fn usage_so_far(Usage { input_tokens, output_tokens }: Usage) -> String {
-    serde_json::json!({ SPEND_KEY: { "turn": { "input_tokens": input_tokens, "output_tokens": output_tokens } } })
-        .to_string()
+pub(crate) fn usage_so_far(usage: Usage) -> String {
+    serde_json::json!({ SPEND_KEY: { "turn": tokens(usage) } }).to_string()
 }
 
 /// The metadata that puts an update in a lane. Empty for the main lane.

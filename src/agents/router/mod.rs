@@ -12,13 +12,13 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 pub(crate) use self::searching::LOST_AFTER;
-use super::a2a::client::TRACE_HEADERS;
 use super::endpoints::{Endpoint, Endpoints, Running, USABLE, none_takes_work};
 use super::route::is_storable;
 use super::{Agent, CallContext, Callback, Registry, Route};
 use crate::error::{Error, Result};
 use crate::net::Affinity;
 use crate::proto::Message;
+use crate::telemetry::TRACE_HEADERS;
 
 pub(crate) struct Router {
     registry: Arc<Registry>,

@@ -5,6 +5,7 @@ use http::request::Parts;
 
 use crate::api::a2a::{CARD_PATHS, UNNAMED_CARD_PATH};
 use crate::api::mcp::METADATA_PATHS;
+use crate::engine::PUSH_PATH;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Audience {
@@ -25,7 +26,7 @@ pub(super) fn of(request: &Parts) -> Audience {
                 || METADATA_PATHS.contains(&path)
         }
         // An agent's callback brings the token of its own task.
-        Method::POST => path.starts_with("/v1/push/") || path.starts_with("/grpc.health.v1.Health/"),
+        Method::POST => path.starts_with(PUSH_PATH) || path.starts_with("/grpc.health.v1.Health/"),
         _ => false,
     };
     if is_public { Audience::Anyone } else { Audience::Callers }

@@ -1,9 +1,9 @@
 //! Who may call. Every request to every door passes the one [`Guard`], which leaves its [`Caller`] for the engine.
 
 mod audience;
+mod callers;
 mod jwt;
 mod peer;
-mod roster;
 mod ticket;
 mod web;
 
@@ -19,9 +19,9 @@ use tonic::Status;
 use tower::Service;
 
 use self::audience::Audience;
+use self::callers::Callers;
+pub(super) use self::callers::{API_KEY_HEADER, bearer};
 pub(super) use self::peer::{Certificate, Peer};
-use self::roster::Roster;
-pub(super) use self::roster::{API_KEY_HEADER, bearer};
 use self::web::{Names, Web};
 use super::http::error_response;
 use crate::config::Config;
@@ -49,28 +49,28 @@ pub(crate) struct Guard {
 struct Policy {
     web: Web,
     /// `None` if no callers are configured, and so everyone is the one with no name.
-    roster: Option<Roster>,
+    callers: Option<Callers>,
     lists_hosts: bool,
 }
 
 impl Policy {
     fn new(config: &Config, previous: Option<&Policy>) -> Result<Policy> {
-        let previous = previous.and_then(|previous| previous.roster.as_ref());
-        let roster = match config.callers.is_empty() {
+        let previous = previous.and_then(|previous| previous.callers.as_ref());
+        let callers = match config.callers.is_empty() {
             // A file that is cut short must not open the doors.
             true if previous.is_some() => {
                 return Err(Error::new(Reason::InvalidConfig, "callers: removing the last one needs a restart"));
             }
             true => config.validate_exposure().map(|()| None)?,
-            false => Some(Roster::new(config, previous)?),
+            false => Some(Callers::new(config, previous)?),
         };
-        Ok(Policy { web: Web::new(&config.listen), roster, lists_hosts: !config.listen.allowed_hosts.is_empty() })
+        Ok(Policy { web: Web::new(&config.listen), callers, lists_hosts: !config.listen.allowed_hosts.is_empty() })
     }
 
     fn names(&self, entrance: Entrance) -> Names {
         // A page that borrows the gateway's address gains nothing where it would still need credentials.
         match entrance.is_exposed {
-            true if entrance.is_for_probes || (self.roster.is_some() && !self.lists_hosts) => Names::Any,
+            true if entrance.is_for_probes || (self.callers.is_some() && !self.lists_hosts) => Names::Any,
             true => Names::Private,
             false => Names::NoMore,
         }
@@ -79,12 +79,12 @@ impl Policy {
     /// Leaves the caller in the request's extensions.
     async fn authenticate(&self, request: &mut Parts, peer: &Peer, entrance: Entrance, engine: &Engine) -> Result<()> {
         let is_local = |request: &Parts| peer.is_loopback && web::is_direct(request);
-        let trusts_loopback = self.roster.as_ref().is_some_and(|roster| roster.loopback.is_some());
+        let trusts_loopback = self.callers.as_ref().is_some_and(|callers| callers.loopback.is_some());
         if entrance.has_tls && !peer.is_encrypted && !(trusts_loopback && is_local(request)) {
             return Err(Error::new(Reason::InvalidRequest, "this listener speaks TLS; use https://"));
         }
         let (address, ticket) = (Some(peer.address), ticket::take(request));
-        let Some(roster) = self.roster.as_ref().filter(|_| !entrance.is_for_probes) else {
+        let Some(callers) = self.callers.as_ref().filter(|_| !entrance.is_for_probes) else {
             request.extensions.insert(Arc::new(Caller { address, ..Caller::default() }));
             return Ok(());
         };
@@ -93,8 +93,8 @@ impl Policy {
             Audience::Anyone => nobody(),
             Audience::Operators if is_local => nobody(),
             _ => match ticket {
-                Some(ticket) => Box::pin(ticket::caller(&ticket, request, &engine.tickets(), roster)).await?,
-                None => roster.identify(&mut request.headers, peer, is_local).await?,
+                Some(ticket) => Box::pin(ticket::caller(&ticket, request, &engine.tickets(), callers)).await?,
+                None => callers.identify(&mut request.headers, peer, is_local).await?,
             },
         };
         let is_restricted = caller.agents.is_some();

@@ -7,7 +7,7 @@ use http::request::Parts;
 use http::{Method, Uri};
 use percent_encoding::percent_decode_str;
 
-use super::roster::{Roster, bearer};
+use super::callers::{Callers, bearer};
 use super::unauthenticated;
 use crate::admission::{TICKET_PREFIX, Tickets};
 use crate::engine::Caller;
@@ -34,14 +34,14 @@ pub(super) fn take(request: &mut Parts) -> Option<String> {
 }
 
 /// The caller whose ticket it is, with the rights that the config gives it now.
-pub(super) async fn caller(ticket: &str, request: &Parts, tickets: &Tickets, roster: &Roster) -> Result<Arc<Caller>> {
+pub(super) async fn caller(ticket: &str, request: &Parts, tickets: &Tickets, callers: &Callers) -> Result<Arc<Caller>> {
     let unknown =
         || unauthenticated("the ticket has expired, or is none; ask for a new one, and never put a key in a URL");
     let grant = tickets.find(ticket).await?.ok_or_else(unknown)?;
     if percent_decode_str(request.uri.path()).decode_utf8_lossy() != grant.path {
         return Err(unauthenticated("the ticket is for another route"));
     }
-    let caller = roster.named(&grant.caller).ok_or_else(unknown)?;
+    let caller = callers.named(&grant.caller).ok_or_else(unknown)?;
     // An administrator may let a page watch anyone's work, but not start work as an administrator.
     let is_admin = caller.is_admin && request.method == Method::GET;
     Ok(Arc::new(Caller { user: grant.user, is_admin, ..Caller::clone(caller) }))

@@ -19,9 +19,9 @@ pub(super) struct Earlier {
 
 impl Earlier {
     pub(super) fn new(called: Vec<String>, answered: &HashSet<String>) -> Earlier {
-        let print = |id: &String| fingerprint(id, &[]);
-        let unanswered = called.iter().filter(|id| !answered.contains(*id)).map(print).collect();
-        Earlier { all: called.iter().map(print).collect(), unanswered }
+        let fingerprint_of = |id: &String| fingerprint(id, &[]);
+        let unanswered = called.iter().filter(|id| !answered.contains(*id)).map(fingerprint_of).collect();
+        Earlier { all: called.iter().map(fingerprint_of).collect(), unanswered }
     }
 }
 

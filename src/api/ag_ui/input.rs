@@ -7,9 +7,9 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::calls::Earlier;
-use crate::api::chat::{self, Content, file_part, invalid, linked_part};
+use crate::api::chat::{self, Content, file_part, linked_part};
 use crate::conversation::{Bookmark, Said, Speaker, Transcript, verdict_in};
-use crate::error::{Result, quoted};
+use crate::error::{Result, invalid, quoted};
 use crate::proto::{DelegateRequest, Part};
 
 const ID_SIZE: usize = 256;

@@ -8,5 +8,5 @@ mod request;
 mod window;
 
 pub(super) use self::fold::{Ending, Prose, Shown, Voice, What};
-pub(super) use self::request::{Content, file_part, invalid, linked_part, parse, read};
+pub(super) use self::request::{Content, file_part, linked_part, parse, read};
 pub(super) use self::window::{Manner, Window};

@@ -11,7 +11,7 @@ use serde::de::{self, Deserialize, DeserializeOwned, Deserializer, SeqAccess, Vi
 
 use crate::api::http::{Refusal, locate, read_json};
 use crate::engine::{Caller, Engine, Origin};
-use crate::error::{Error, Reason, Result};
+use crate::error::{Error, Reason, Result, invalid};
 use crate::proto::json::decode_base64;
 use crate::proto::{Part, part};
 
@@ -34,10 +34,6 @@ pub(in crate::api) fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T> {
     }
     serde_json::from_slice(json)
         .map_err(|error| invalid(format!("the body is not a valid request: {}", locate::<T>(json, &error))))
-}
-
-pub(in crate::api) fn invalid(message: impl Into<String>) -> Error {
-    Error::new(Reason::InvalidRequest, message)
 }
 
 /// A message's content: a text, or a list of a protocol's own parts.

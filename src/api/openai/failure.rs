@@ -52,8 +52,8 @@ impl Failure {
     }
 
     fn invites_retry(&self) -> bool {
-        let is_passing = matches!(self.status.as_u16(), 408 | 429 | 500..);
-        is_passing && self.error.reason() != Reason::BudgetExceeded
+        let is_transient = matches!(self.status.as_u16(), 408 | 429 | 500..);
+        is_transient && self.error.reason() != Reason::BudgetExceeded
     }
 }
 

@@ -67,7 +67,7 @@ struct Head {
 impl Reply {
     pub(super) fn new(window: Window, turn: ChatTurn, model: String) -> Box<Reply> {
         let id = format!("chatcmpl-{}", window.delegation_id());
-        let head = Head { id, object: "chat.completion", created: runtime::micros() / 1_000_000, model };
+        let head = Head { id, object: "chat.completion", created: runtime::seconds(), model };
         let ready = [Delta::Role].into();
         Box::new(Reply { window, turn, head, reasoning: Reasoning::default(), has_content: false, ready })
     }
@@ -151,7 +151,7 @@ impl Reply {
         if let Some(failure) = Failure::of_verdict(&outcome, &id) {
             return self.close(Delta::Failed(Box::new(failure)));
         }
-        if outcome.input_request.as_ref().is_some_and(|request| !request.approvals.is_empty()) {
+        if outcome.is_approval() {
             self.say(HOW_TO_APPROVE.into());
         }
         self.turn.note_end(&id, &outcome);

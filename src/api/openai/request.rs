@@ -7,9 +7,9 @@ use http::header::USER_AGENT;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::api::chat::{self, Content, file_part, invalid, linked_part};
+use crate::api::chat::{self, Content, file_part, linked_part};
 use crate::conversation::{Retries, Said, Speaker, Transcript};
-use crate::error::{Result, quoted};
+use crate::error::{Result, invalid, quoted};
 use crate::proto::{DelegateRequest, Part};
 
 pub(in crate::api) struct Completion {

@@ -129,7 +129,7 @@ async fn try_once<V: Message + Default, T>(
     if value == before {
         return Ok(Some(found));
     }
-    let expires = runtime::micros().saturating_add(i64::try_from(lifetime.as_micros()).unwrap_or(i64::MAX));
+    let expires = runtime::micros().saturating_add(runtime::in_micros(lifetime));
     let entry = Entry { key: key.to_owned(), value: value.into(), expires, is_listed: false };
     let transaction = Transaction { expected: vec![(key.to_owned(), stored)], puts: vec![entry], removals: Vec::new() };
     Ok(store.commit(&transaction).await?.then_some(found))

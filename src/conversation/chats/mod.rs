@@ -87,7 +87,7 @@ impl Chats {
             Retries::Unknown => true,
             Retries::Silent => !self.unanswered.lock().take(&key, Instant::now()),
             Retries::Counted(count) => {
-                let begin = move |attempts: &mut Attempts| attempts.begin(count, seconds());
+                let begin = move |attempts: &mut Attempts| attempts.begin(count, runtime::seconds());
                 let change = self.changes.start(key, attempts::LIFETIME, begin);
                 count == 0 || change.found().await?
             }
@@ -161,7 +161,9 @@ impl ChatTurn {
     fn arrive(&mut self, new: Bookmark) {
         let (mut digest, is_one_person) = (self.digest.clone(), self.is_one_person);
         digest.add_reply(self.reply.take().unwrap_or_default());
-        self.chats.change(digest.key("chat"), move |bookmark| bookmark.arrive(&new, is_one_person, seconds() / 3600));
+        self.chats.change(digest.key("chat"), move |bookmark| {
+            bookmark.arrive(&new, is_one_person, runtime::seconds() / 3600)
+        });
     }
 
     /// The message did not reach the agent, so the same request may be made again.
@@ -171,7 +173,7 @@ impl ChatTurn {
         }
         if let Retries::Counted(count) = self.retries {
             let wait = error.retry_after().unwrap_or_default();
-            let expect = move |attempts: &mut Attempts| attempts.expect_again(count, wait, seconds());
+            let expect = move |attempts: &mut Attempts| attempts.expect_again(count, wait, runtime::seconds());
             self.chats.changes.start(self.digest.key("chat-attempts"), attempts::LIFETIME, expect);
         }
     }
@@ -192,8 +194,4 @@ impl Drop for ChatTurn {
 /// Whether the error says that a bookmark's question can never be answered.
 fn is_dead_end(error: &Error) -> bool {
     matches!(error.reason(), Reason::QuestionClosed | Reason::TaskNotFound)
-}
-
-fn seconds() -> i64 {
-    runtime::micros() / 1_000_000
 }

@@ -9,9 +9,9 @@ use super::Questions;
 use super::answering::ARRIVAL;
 use crate::error::{Error, Reason, Result};
 use crate::journal::{Job, JobKind, Record};
-use crate::outbox::{Attempt, Handler, micros};
+use crate::outbox::{Attempt, Handler};
 use crate::proto::QuestionState;
-use crate::runtime;
+use crate::runtime::{self, in_micros};
 
 const EXPIRE: &[u8] = b"e";
 const REVIEW: &[u8] = b"r";
@@ -30,14 +30,14 @@ pub(crate) fn expiry_job(turn: &Record) -> Job {
 
 /// Finds out whether an answer has arrived, if its own gateway never says.
 pub(super) fn review_job(turn: &Record, answer_id: &str) -> Job {
-    let job = job(format!("answer/{answer_id}"), turn.id(), REVIEW, runtime::micros() + micros(ARRIVAL));
+    let job = job(format!("answer/{answer_id}"), turn.id(), REVIEW, runtime::micros() + in_micros(ARRIVAL));
     Job { agent: turn.delegation.agent.clone(), ..job }
 }
 
 /// Withdraws a child's question, if it is still open.
 pub(crate) fn withdrawal_job(id: &str) -> Job {
     let now = runtime::micros();
-    Job { created: now, ..job(format!("withdrawal/{id}"), id, WITHDRAW, now + micros(ARRIVAL)) }
+    Job { created: now, ..job(format!("withdrawal/{id}"), id, WITHDRAW, now + in_micros(ARRIVAL)) }
 }
 
 impl Questions {

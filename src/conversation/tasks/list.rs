@@ -10,8 +10,9 @@ use prost_types::Timestamp;
 
 use super::stored::{ServedTask, StoredTasks, Turn, filter_for};
 use crate::caller::Caller;
-use crate::error::{Error, Reason, Result};
+use crate::error::{Error, Reason, Result, invalid};
 use crate::journal::{Position, Record, micros};
+use crate::paging;
 use crate::proto::State;
 
 /// A listing covers this many of the caller's newest delegations to the agent.
@@ -81,7 +82,7 @@ impl StoredTasks {
 impl ServedTask {
     /// The token of the page that follows it.
     pub(crate) fn page_token(&self) -> String {
-        URL_SAFE_NO_PAD.encode(position(self).encode_to_vec())
+        paging::page_token(Some(&position(self)))
     }
 }
 
@@ -90,11 +91,7 @@ fn position(task: &ServedTask) -> Position {
 }
 
 fn position_in(token: &str) -> Result<Option<Position>> {
-    let position = URL_SAFE_NO_PAD.decode(token).ok().and_then(|bytes| Position::decode(&bytes[..]).ok());
-    match position.filter(|position| !position.id.is_empty()) {
-        None if !token.is_empty() => {
-            Err(Error::new(Reason::InvalidRequest, "pageToken is not the nextPageToken of an earlier page"))
-        }
-        position => Ok(position),
-    }
+    let position =
+        paging::position_in(token).ok().filter(|position| position.as_ref().is_none_or(|it| !it.id.is_empty()));
+    position.ok_or_else(|| invalid("pageToken is not the nextPageToken of an earlier page"))
 }

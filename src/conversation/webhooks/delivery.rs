@@ -20,7 +20,8 @@ use crate::error::{Error, Reason, Result};
 use crate::journal::Job;
 use crate::locks::Locks;
 use crate::net;
-use crate::outbox::{Attempt, Handler, age_of, micros};
+use crate::outbox::{Attempt, Handler, age_of};
+use crate::runtime::in_micros;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
 const GIVE_UP: Duration = Duration::from_secs(3600);
@@ -139,7 +140,7 @@ impl Delivery {
             }
             // With another `due` in the store, the job outlasts this attempt.
             let own = job::of(&task);
-            let waiting = Job { due: own.due + micros(LOOK_AGAIN), ..own };
+            let waiting = Job { due: own.due + in_micros(LOOK_AGAIN), ..own };
             store.put_job(&waiting).await?;
             // An outcome or a turn that came just before has had its wake-up overwritten.
             task = tasks.reload(&task).await?;

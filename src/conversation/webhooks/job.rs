@@ -7,8 +7,7 @@ use prost::Message as _;
 use super::Sealed;
 use crate::conversation::tasks::ServedTask;
 use crate::journal::Job;
-use crate::outbox::micros;
-use crate::runtime;
+use crate::runtime::{self, in_micros};
 
 /// How long an intent is left to the process that has stored it.
 const INTENT_LEASE: Duration = Duration::from_secs(5);
@@ -51,7 +50,7 @@ impl Intent {
         let (body, now) = (Body { is_intent: true, ..body }, runtime::micros());
         let job = Job {
             id: format!("intent/{}/{:016x}", body.task_id, runtime::random()),
-            due: now + micros(INTENT_LEASE),
+            due: now + in_micros(INTENT_LEASE),
             body: body.encode_to_vec().into(),
             ..Job::webhooks("", agent, now)
         };

@@ -23,7 +23,7 @@ use super::tasks::{ServedTask, StoredTasks};
 use crate::agents::Registry;
 use crate::agents::a2a::proto::TaskPushNotificationConfig as PushConfig;
 use crate::config::ExposeConfig;
-use crate::error::{Error, Reason, Result};
+use crate::error::{Error, Reason, Result, invalid};
 use crate::outbox::Outbox;
 use crate::seal::{Seal, secret_in};
 use crate::shutdown::shutting_down;
@@ -57,10 +57,6 @@ pub(super) struct Sealed {
 
 fn require(holds: bool, message: &str) -> Result<()> {
     if holds { Ok(()) } else { Err(invalid(message)) }
-}
-
-fn invalid(message: &str) -> Error {
-    Error::new(Reason::InvalidRequest, message)
 }
 
 impl Webhook {

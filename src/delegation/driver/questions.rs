@@ -11,9 +11,8 @@ use crate::conversation::questions::{expiry_job, withdrawal_job};
 use crate::delegation::Stop;
 use crate::error::Reason;
 use crate::journal::{self, Record, Undelivered};
-use crate::outbox::micros;
 use crate::proto::QuestionState;
-use crate::runtime;
+use crate::runtime::{self, in_micros};
 
 /// How long an outcome waits for its question to be stored or opened again. That goes on behind it.
 const PATIENCE: Duration = Duration::from_millis(600);
@@ -37,7 +36,8 @@ impl Scope {
         if !self.recorder.record().has_asked() {
             let (record, now) = (self.recorder.record(), runtime::now().into());
             let own = self.launcher.registry.get(&record.delegation.agent).config.question_timeout;
-            let expiry = journal::micros(now).saturating_add(micros(own.unwrap_or(self.limits().question_timeout).0));
+            let expiry =
+                journal::micros(now).saturating_add(in_micros(own.unwrap_or(self.limits().question_timeout).0));
             let deadline =
                 record.delegation.deadline_time.filter(|_| record.is_awaited).map_or(i64::MAX, journal::micros);
             self.recorder.amend(|record| {

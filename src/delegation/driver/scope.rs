@@ -10,7 +10,7 @@ use tokio::time::{Instant, Sleep, sleep, sleep_until};
 
 use super::children::Children;
 use super::questions::Moving;
-use super::suspicion::Suspicion;
+use super::suspicion::Probation;
 use crate::config::{Config, Limits};
 use crate::delegation::handle::Request;
 use crate::delegation::nesting::CHILD_LAG;
@@ -44,7 +44,7 @@ pub(in crate::delegation) struct Scope {
     /// The agent has the message, so where it runs is worth noting for the context.
     pub(super) must_note_context: bool,
     childrens_turn: bool,
-    pub(super) suspicion: Suspicion,
+    pub(super) probation: Probation,
 }
 
 enum Interruption {
@@ -77,7 +77,7 @@ impl Scope {
             has_seen_outcome: false,
             must_note_context: false,
             childrens_turn: false,
-            suspicion: Suspicion::None,
+            probation: Probation::None,
         }
     }
 

@@ -14,7 +14,7 @@ pub(super) const SUSPECT_SIZE: usize = 16 << 20;
 const PROBATION: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Suspicion {
+pub(super) enum Probation {
     None,
     Since(Instant),
     Cleared,
@@ -23,12 +23,12 @@ pub(super) enum Suspicion {
 impl Scope {
     /// Keeps count of the gateways that ended while this work was large and new to them. The next commit stores it.
     pub(super) fn update_suspicion(&mut self) {
-        match self.suspicion {
-            Suspicion::None if self.recorder.durable_size() >= SUSPECT_SIZE => {
+        match self.probation {
+            Probation::None if self.recorder.durable_size() >= SUSPECT_SIZE => {
                 self.suspect();
                 self.handle.verify();
             }
-            Suspicion::Since(since) if since.elapsed() >= PROBATION => self.clear_suspicion(),
+            Probation::Since(since) if since.elapsed() >= PROBATION => self.clear_suspicion(),
             _ => {}
         }
     }
@@ -41,13 +41,13 @@ impl Scope {
     }
 
     pub(super) fn is_unsuspected(&self) -> bool {
-        self.suspicion == Suspicion::None
+        self.probation == Probation::None
     }
 
     /// Counts this gateway as one that the work has killed, until it is seen to have survived.
     pub(super) fn suspect(&mut self) {
-        if self.suspicion == Suspicion::None {
-            self.suspicion = Suspicion::Since(Instant::now());
+        if self.probation == Probation::None {
+            self.probation = Probation::Since(Instant::now());
             self.recorder.amend(|record| record.takeovers = record.takeovers.saturating_add(1));
             let handle = Arc::downgrade(&self.handle);
             crate::runtime::spawn(async move {
@@ -59,7 +59,7 @@ impl Scope {
 
     pub(super) fn clear_suspicion(&mut self) {
         if self.recorder.record().takeovers > 0 {
-            self.suspicion = Suspicion::Cleared;
+            self.probation = Probation::Cleared;
             self.recorder.amend(|record| record.takeovers = 0);
             self.handle.verify();
         }

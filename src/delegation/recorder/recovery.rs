@@ -69,9 +69,7 @@ impl Recorder {
         });
         let (state, error) = match input {
             Some(Input::Broken(error)) if !self.has_timeline => (State::Failed, proto::Error::from(&error)),
-            Some(Input::Canceled(why)) if !self.has_timeline => {
-                (State::Canceled, proto::Error { code: 0, reason: "CANCELED".into(), message: why.into() })
-            }
+            Some(Input::Canceled(why)) if !self.has_timeline => (State::Canceled, proto::Error::canceled(why)),
             input => {
                 input.into_iter().for_each(|input| self.step(input));
                 return self.update_record();

@@ -11,6 +11,7 @@ use crate::journal::batch::PAGE_BYTES;
 use crate::journal::durable::{Change, Loaded, Orphan, StoredEvents, StoredRecord, UNCLAIMED, bare_record};
 use crate::journal::{Appended, Position, Record, Wanted};
 use crate::proto::State;
+use crate::runtime::in_micros;
 
 struct Head {
     key: i64,
@@ -40,7 +41,7 @@ fn head(db: &Connection, id: &str) -> Result<Option<Head>> {
 
 pub(super) fn micros_ago(age: Duration) -> i64 {
     let since_1970 = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().saturating_sub(age);
-    i64::try_from(since_1970.as_micros()).unwrap_or(i64::MAX)
+    in_micros(since_1970)
 }
 
 /// Returns the record that has the id already, if any.

@@ -125,7 +125,7 @@ impl Handler for WebhookSender {
 
 fn signed(job_id: &str, key: &[u8], body: &[u8]) -> HeaderMap {
     let id = format!("msg_{}", BASE64_URL_SAFE_NO_PAD.encode(&digest(&SHA256, job_id.as_bytes()).as_ref()[..18]));
-    let time = (runtime::micros() / 1_000_000).to_string();
+    let time = runtime::seconds().to_string();
     let mut signature = hmac::Context::with_key(&hmac::Key::new(hmac::HMAC_SHA256, key));
     [id.as_bytes(), b".", time.as_bytes(), b".", body].iter().for_each(|piece| signature.update(piece));
     let signature = format!("v1,{}", BASE64_STANDARD.encode(signature.sign()));

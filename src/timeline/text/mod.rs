@@ -17,7 +17,7 @@ use self::status::Status;
 use self::status_data::StatusData;
 use self::transcript::{Manner, Transcript};
 use super::conventions::Purpose;
-use super::seen::Tally;
+use super::seen::Checklist;
 use crate::payload::LargeFields;
 use crate::proto::{Activity, Artifact, Channel, Part, Text, activity::Kind};
 
@@ -201,8 +201,8 @@ impl LaneText {
     }
 
     /// The fingerprints of the status messages, each as it ended up.
-    pub(super) fn utterances(&self) -> Tally {
-        Tally::of(self.status.said.messages().map(|words| super::fingerprint(words, &[])))
+    pub(super) fn utterances(&self) -> Checklist {
+        Checklist::of(self.status.said.messages().map(|words| super::fingerprint(words, &[])))
     }
 
     /// Takes the text of a message outside any status.

@@ -11,6 +11,7 @@ use crate::error::{Error, Reason, Result};
 use crate::payload::Shared;
 use crate::proto::stream_call_tool_response::Kind;
 use crate::proto::{CallToolRequest, CallToolResponse, Decision, Event, Outcome, Parent};
+use crate::telemetry::TRACE_HEADERS;
 use crate::tools::arguments::holds_object;
 use crate::tools::{self, Relay};
 
@@ -73,8 +74,7 @@ impl ToolCall {
     /// its other headers. Without them, the call joins the trace of the current `tracing` span.
     #[must_use]
     pub fn on_behalf_of(mut self, incoming: &HeaderMap) -> Self {
-        let passed =
-            incoming.iter().filter(|(name, _)| matches!(name.as_str(), "traceparent" | "tracestate" | "baggage"));
+        let passed = incoming.iter().filter(|(name, _)| TRACE_HEADERS.contains(&name.as_str()));
         self.headers = passed.map(|(name, value)| (name.clone(), value.clone())).collect();
         self
     }

@@ -41,8 +41,8 @@ impl SpendReports {
         (self.told, self.is_due) = (self.tally.total(), false);
         let (turn, total) = (extension::spend(self.tally.turn()), extension::spend(self.told));
         let mut metadata = json!({SPEND_KEY: {"turn": turn, "total": total, "counted": self.is_counted}});
-        if let Some(Usage { input_tokens, output_tokens }) = usage {
-            metadata["usage"] = json!({"input_tokens": input_tokens, "output_tokens": output_tokens});
+        if let Some(usage) = usage {
+            metadata["usage"] = extension::tokens(usage);
         }
         metadata.to_string()
     }

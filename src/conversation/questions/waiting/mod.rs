@@ -100,8 +100,7 @@ impl Waiting {
                                 return Ok(ending(asked, State::Failed, (&unanswered(&asked.agent)).into()));
                             }
                             Some(_) => {
-                                let message = "its question was withdrawn".into();
-                                let error = proto::Error { code: 0, reason: "CANCELED".into(), message };
+                                let error = proto::Error::canceled("its question was withdrawn");
                                 return Ok(ending(asked, State::Canceled, error));
                             }
                             None => missing_since = None,
@@ -124,7 +123,7 @@ impl Waiting {
             Some(Err(_)) => {
                 let (asked, expiry) = last_seen.unwrap_or_default();
                 // A retry may have less time than the question has. If this fails, the outbox does it.
-                if expiry <= runtime::micros() + outbox::micros(FAREWELL) {
+                if expiry <= runtime::micros() + runtime::in_micros(FAREWELL) {
                     _ = timeout(FAREWELL, self.questions.abandon_if_open(id, QuestionState::Expired, None)).await;
                 }
                 Err(unanswered(&asked.agent).with("delegation_id", id).with("task_id", &asked.task_id))

@@ -21,7 +21,7 @@ pub(in crate::api) const API_KEY_HEADER: &str = "x-api-key";
 type Digests = HashSet<Vec<u8>>;
 
 #[derive(Default)]
-pub(super) struct Roster {
+pub(super) struct Callers {
     keys: HashMap<Vec<u8>, Arc<Caller>>,
     key_files: Vec<(Arc<Rotating<Digests>>, Arc<Caller>)>,
     tokens: Tokens,
@@ -32,27 +32,27 @@ pub(super) struct Roster {
     forwarded: HashSet<String>,
 }
 
-impl Roster {
-    pub(super) fn new(config: &Config, previous: Option<&Roster>) -> Result<Roster> {
+impl Callers {
+    pub(super) fn new(config: &Config, previous: Option<&Callers>) -> Result<Callers> {
         let forwarded = config.agents.values().flat_map(|agent| &agent.forward_headers);
         let forwarded = forwarded.map(|name| name.to_ascii_lowercase()).collect();
-        let mut roster = Roster { forwarded, ..Roster::default() };
+        let mut callers = Callers { forwarded, ..Callers::default() };
         for (name, known) in &config.callers {
             let agents = (!known.uses_every_agent()).then(|| Arc::new(known.agents.iter().cloned().collect()));
             let caller = Arc::new(Caller { name: name.clone(), agents, is_admin: known.admin, ..Caller::default() });
-            roster.by_name.insert(name.clone(), caller.clone());
-            roster.keys.extend(known.api_keys.iter().map(|key| (digest_of(key.expose()), caller.clone())));
+            callers.by_name.insert(name.clone(), caller.clone());
+            callers.keys.extend(known.api_keys.iter().map(|key| (digest_of(key.expose()), caller.clone())));
             if let Some(path) = &known.api_keys_file {
                 let keys = Rotating::files(format!("callers.{name}.api_keys_file"), vec![path.clone()], parse_keys)?;
-                roster.key_files.push((keys, caller.clone()));
+                callers.key_files.push((keys, caller.clone()));
             }
             if let Some(jwt) = &known.jwt {
-                roster.tokens.add(caller.clone(), jwt, previous.map(|previous| &previous.tokens))?;
+                callers.tokens.add(caller.clone(), jwt, previous.map(|previous| &previous.tokens))?;
             }
-            roster.certificates.extend(known.certificate_names.iter().map(|name| (name.clone(), caller.clone())));
-            roster.loopback = roster.loopback.or(known.loopback.then_some(caller));
+            callers.certificates.extend(known.certificate_names.iter().map(|name| (name.clone(), caller.clone())));
+            callers.loopback = callers.loopback.or(known.loopback.then_some(caller));
         }
-        Ok(roster)
+        Ok(callers)
     }
 
     /// The first proof that a request brings decides: an API key header, a bearer token, a certificate, loopback.
