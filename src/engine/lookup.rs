@@ -15,7 +15,7 @@ use crate::journal::Record;
 use crate::outbox::{self, Outbox};
 use crate::proto::{Delegation, Lane, RemoteCancel, State};
 use crate::runtime;
-use crate::telemetry::{audit::audit, refused};
+use crate::telemetry::{AuditedReads, View, audit::audit, refused};
 
 /// The longest that a cancel takes, and how much of that it spends on hearing what the agent says to it.
 const CANCEL_PATIENCE: Duration = Duration::from_millis(1800);
@@ -25,6 +25,7 @@ pub(crate) struct Lookup {
     pub(super) cluster: Arc<Cluster>,
     pub(super) outbox: Outbox,
     pub(super) waiting: Arc<Waiting>,
+    pub(super) audited: AuditedReads,
 }
 
 /// What a cancel has learned so far.
@@ -50,14 +51,14 @@ impl Lookup {
 
     pub(crate) async fn get(&self, caller: &Caller, id: &str) -> Result<Delegation> {
         let (record, _) = self.find(caller, &self.whole_id(caller, id).await?).await?;
-        audit_read(caller, &record);
+        self.audited.read(caller, View::Record, &record);
         Ok(record.into_delegation())
     }
 
     pub(crate) async fn watch(&self, caller: &Caller, id: &str, after_sequence: u64) -> Result<Events> {
         let id = &self.whole_id(caller, id).await?;
         let (record, place) = self.summary(caller, id).await?;
-        audit_read(caller, &record);
+        self.audited.read(caller, View::Events, &record);
         let patience = match record.delegation.outcome {
             Some(_) => Patience::Outage,
             None => Patience::Watch(runtime::instant_of(record.delegation.deadline_time)),
@@ -176,11 +177,5 @@ fn if_visible(caller: &Caller, id: &str, found: Option<(Record, Place)>) -> Resu
             Err(unknown(id))
         }
         found => found.ok_or_else(|| unknown(id)),
-    }
-}
-
-fn audit_read(caller: &Caller, record: &Record) {
-    if caller.is_admin && !caller.owns(record) {
-        audit!(caller, "read", delegation_id = record.id(), owner = record.caller);
     }
 }

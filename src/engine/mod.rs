@@ -111,7 +111,8 @@ impl Engine {
         shutdown.spawn(outbox.clone().run());
         runtime::spawn(cluster.clone().serve_replicas());
         runtime::spawn(ledger.clone().run(shutdown.clone()));
-        let lookup = Arc::new(Lookup { cluster: cluster.clone(), outbox: outbox.clone(), waiting });
+        let lookup =
+            Arc::new(Lookup { cluster: cluster.clone(), outbox: outbox.clone(), waiting, audited: Default::default() });
         let stored = StoredTasks::new(cluster.clone());
         let tasks = Arc::new(Tasks::new(
             stored,

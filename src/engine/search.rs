@@ -9,7 +9,6 @@ use crate::error::{Error, Reason, Result, invalid};
 use crate::journal::{Filter, Position, Record, micros, words_in};
 use crate::paging::{page_size, page_token, position_in};
 use crate::proto::{ListDelegationsRequest, ListDelegationsResponse};
-use crate::telemetry::audit::audit;
 
 const MOST_WORDS: usize = 32;
 const MOST_LABELS: usize = 16;
@@ -31,7 +30,7 @@ impl Lookup {
             found.records.truncate(size);
             found.resume = found.records.last().map(Record::position);
         }
-        audit_listing(caller, &found.records);
+        self.audited.list(caller, &found.records);
         Ok(ListDelegationsResponse {
             next_page_token: page_token(found.resume.as_ref()),
             delegations: found.records.into_iter().map(Record::into_delegation).collect(),
@@ -60,14 +59,6 @@ pub(super) fn within_sight(caller: &Caller, mut filter: Filter) -> Option<Filter
         }
     }
     Some(filter)
-}
-
-/// Only an administrator's listing can have others' work.
-fn audit_listing(caller: &Caller, records: &[Record]) {
-    let others: Vec<_> = records.iter().filter(|record| !caller.owns(record)).map(Record::id).collect();
-    if !others.is_empty() {
-        audit!(caller, "list", delegation_ids = others.join(" "));
-    }
 }
 
 fn filter_of(request: ListDelegationsRequest) -> Result<Filter> {

@@ -14,6 +14,7 @@ mod metrics;
 mod observer;
 #[cfg(feature = "server")]
 mod otlp;
+mod reads;
 mod refusals;
 mod spans;
 mod spend;
@@ -31,6 +32,7 @@ pub(crate) use self::exporters::Exporters;
 pub(crate) use self::load::{Load, OpenQuestions, QuotaLoad};
 use self::metrics::Metrics;
 pub(crate) use self::observer::Observer;
+pub(crate) use self::reads::{AuditedReads, View};
 pub(crate) use self::refusals::refused;
 use self::spans::Spans;
 use crate::config::TelemetryConfig;

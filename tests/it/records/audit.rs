@@ -36,6 +36,24 @@ async fn each_audited_act_has_one_line_with_who_and_where_and_no_content() {
 }
 
 #[tokio::test]
+async fn an_administrator_who_polls_is_audited_once_for_each_delegation() {
+    let mut stage = Stage::new(Kept::Memory).await;
+    let mut expected = Vec::new();
+    for _ in 0..2 {
+        let id = stage.run(SHOP, json!({"text": "hello"})).await;
+        for _ in 0..5 {
+            stage.found(ADMIN, "").await;
+            assert_eq!(stage.get(ADMIN, &id).await.0, 200);
+        }
+        expected.extend([json!(["list", id, null]), json!(["read", null, id])]);
+    }
+    stage.gateway.terminate().await;
+
+    let told = |line: &Value| json!([line["action"], line["delegation_ids"], line["delegation_id"]]);
+    assert_eq!(audited(&stage.gateway).iter().map(told).collect::<Vec<_>>(), expected);
+}
+
+#[tokio::test]
 async fn a_flood_of_refusals_is_summarised_and_no_log_level_silences_the_audit() {
     let (port, config) =
         (ClosedPort::new().address, format!("callers: {{ shop: {{ api_keys: [{SHOP}], agents: ['*'] }} }}"));
