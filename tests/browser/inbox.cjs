@@ -1,7 +1,7 @@
 // Questions and approvals.
 
 const assert = require("node:assert/strict");
-const { answer, send, shows, state } = require("./expect.cjs");
+const { answer, send, shows, signIn, state } = require("./expect.cjs");
 
 exports.agentDown = async ({ page, api, watch, stage }) => {
   const agent = await stage.agent((text, task) =>
@@ -82,4 +82,75 @@ exports.approval = async ({ page, url, api, watch, stage }) => {
 
   await page.getByRole("link", { name: "Spend" }).click();
   await shows(page.locator(".totals tr", { hasText: "supervisor" }), /^supervisor \d+ [\d,]+ [\d,]+ 0\.\d+$/);
+};
+
+/** An agent that asks for approval when it is told to "go", and notes what else it hears. */
+async function gatedAgent(stage) {
+  const heard = [];
+  const request = { type: "approval_request", approvals: [{ id: "1", name: "ship", arguments: {} }] };
+  const agent = await stage.agent((text, task) => {
+    if (text === "go") return task.status("INPUT_REQUIRED", { data: request });
+    heard.push(text);
+    task.status("COMPLETED", { text: "done" });
+  });
+  return { ...agent, heard };
+}
+
+const press = (page, name) => page.getByRole("button", { name, exact: true }).click();
+
+exports.race = async ({ page, url, api, stage }) => {
+  const agent = await gatedAgent(stage);
+  await stage.gateway({ agents: { agent: { url: agent.url } } });
+  await api("agents/agent:delegate", { text: "go" });
+  const other = await page.context().newPage();
+  for (const tab of [page, other]) await tab.goto(`${url}#/inbox`);
+
+  agent.stop();
+  await press(page, "Approve");
+  await shows(page.locator("#notice"), /^Your answer did not reach agent, so its question is open again .*refused/);
+  await agent.start();
+
+  // The denial is held on its way, and the other tab's approval overtakes it.
+  async function overtake(route) {
+    await press(other, "Approve");
+    await shows(other.locator("#notice strong"), "Your answer is on its way to agent");
+    await route.continue();
+  }
+  await page.route("**/*:answer", overtake, { times: 1 });
+  await press(page, "Deny");
+  await shows(page.locator("main .placeholder strong"), "Nothing waits for you");
+  await shows(page.locator("#notice"), /^Your answer was not sent to agent .*answered/);
+  await other.getByRole("link", { name: "Follow agent" }).click();
+  await shows(answer(other), "done");
+  assert.deepEqual(agent.heard, ["Yes, approved."]);
+  await press(page, "Dismiss");
+  await shows(page.locator("#notice"), "");
+};
+
+exports.approver = async ({ page, url, api, stage }) => {
+  const [shop, revoked, renewed] = ["shop", "revoked", "renewed"].map((name) => `${name}-0123456789abcdef`);
+  const agent = await gatedAgent(stage);
+  const config = (key) => ({
+    agents: { agent: { url: agent.url, approvers: ["oncall"] } },
+    callers: { shop: { agents: ["*"], api_keys: [shop] }, oncall: { agents: ["*"], api_keys: [key] } },
+  });
+  const gateway = await stage.gateway(config(revoked));
+  await api("agents/agent:delegate", { text: "go" }, shop);
+  await page.goto(`${url}#/inbox`);
+  await signIn(page, revoked);
+  await shows(page.locator(".chain a:not([href])"), "agent");
+  await page.getByLabel("Reason").fill("Checked.");
+
+  gateway.configure(config(renewed));
+  await shows(page.locator("dialog .callout strong"), "That token was refused");
+  await gateway.kill();
+  await signIn(page, renewed);
+  await shows(page.locator("dialog .callout"), "Could not check the token The gateway does not answer.");
+  await gateway.start();
+  await signIn(page, renewed);
+
+  await press(page, "Approve");
+  await page.getByRole("link", { name: "Follow agent" }).click();
+  await shows(answer(page), "done");
+  assert.match(agent.heard.join("|"), /^Yes, approved\.\s+Checked\.$/);
 };

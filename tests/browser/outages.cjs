@@ -51,3 +51,19 @@ exports.demo = async ({ page, watch, stage }) => {
   await page.reload();
   await shows(page.locator("main .placeholder strong"), "The demo keeps nothing");
 };
+
+exports.forgotten = async ({ page, url, api, stage }) => {
+  await stage.gateway({ agents });
+  const { id } = await api("agents/agent:delegate", { text: "kept" });
+  // The page has read an event that the gateway does not have, as after a failover of its store.
+  const activities = [{ text: { text: "forgotten", channel: "CHANNEL_ANSWER" } }];
+  const event = { delegationId: id, sequence: "1000", time: new Date().toISOString(), activities };
+  await page.route("**/events?*", (route) => route.fulfill({ body: `data: ${JSON.stringify(event)}\n\n` }), {
+    times: 1,
+  });
+  await page.goto(`${url}#/delegations/${id}/events`);
+  await shows(page.locator(".events .row > :first-child").first(), "1");
+  await page.getByRole("link", { name: "Overview" }).click();
+  await shows(answer(page), "echo: kept");
+  await shows(page.locator(".delegation > [role=alert]"), "");
+};

@@ -22,6 +22,7 @@ macro_rules! assets {
 
 /// Served under `/console/`.
 static ASSETS: &[(&str, &str)] = assets! {
+    "api/answers.js"
     "api/client.js"
     "api/follow.js"
     "api/json.js"

@@ -13,7 +13,7 @@ async fn play(scenario: &str) {
 }
 
 #[tokio::test]
-async fn twenty_five_turns_read_as_one_chat() {
+async fn more_turns_than_fit_one_window_read_as_one_chat() {
     play("chat/turns").await;
 }
 
@@ -40,6 +40,16 @@ async fn an_answered_question_is_answered_everywhere() {
 #[tokio::test]
 async fn the_demos_approval_rises_to_the_inbox_and_its_lane() {
     play("inbox/approval").await;
+}
+
+#[tokio::test]
+async fn a_decision_that_fails_or_comes_second_says_so() {
+    play("inbox/race").await;
+}
+
+#[tokio::test]
+async fn an_approver_whose_key_is_replaced_during_a_restart_decides_once_and_follows_it() {
+    play("inbox/approver").await;
 }
 
 #[tokio::test]
@@ -75,6 +85,11 @@ async fn attached_work_that_died_with_the_gateway_is_shown_as_lost() {
 #[tokio::test]
 async fn an_open_page_follows_a_takeover() {
     play("outages/takeover").await;
+}
+
+#[tokio::test]
+async fn a_page_whose_events_were_forgotten_reads_them_afresh() {
+    play("outages/forgotten").await;
 }
 
 #[tokio::test]

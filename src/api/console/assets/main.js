@@ -2,6 +2,8 @@
 
 /** @import { Agent, Delegation, Gateway, Question } from "./api/types.js" */
 /** @import { Route } from "./model/route.js" */
+/** @import { Child } from "./ui/dom.js" */
+import { Answers } from "./api/answers.js";
 import { Client, Failure, QUESTIONS } from "./api/client.js";
 import { poll } from "./api/poll.js";
 import { owner } from "./model/format.js";
@@ -25,11 +27,13 @@ const PAGES = { agents: agentsPage, agent: agentPage, delegation: delegationPage
  *
  * @typedef {object} App
  * @property {Client} client
+ * @property {Answers} answers
  * @property {Gateway} [gateway]
  * @property {Agent[] | Failure} [agents]
  * @property {Question[] | Failure} [questions] the inbox, newest first
  * @property {Route} route
  * @property {() => void} refresh asks for the recent delegations and the inbox at once
+ * @property {typeof notify} notify
  * @property {(turn: Delegation) => void} open shows a turn that has just begun, with no wait in which keys could go astray
  * @property {Delegation} [started] that turn, until its page is open
  *
@@ -42,6 +46,8 @@ const client = new Client(askForToken);
 /** @type {App} */
 const app = {
   client,
+  answers: new Answers(client, (title, reason) => notify({ tone: "failed", title, detail: reason })),
+  notify,
   route: routeOf(location.hash),
   refresh() {
     recent.refresh();
@@ -77,6 +83,7 @@ const refreshInbox = poll(
   () => client.questions(),
   (answer) => {
     if (!(answer instanceof Failure && answer.passing && Array.isArray(app.questions))) app.questions = answer;
+    if (Array.isArray(answer)) app.answers.check(answer);
     draw();
   },
 );
@@ -85,6 +92,7 @@ draw();
 function open() {
   leaving.abort();
   leaving = new AbortController();
+  notify();
   const built = PAGES[app.route.page](app, leaving.signal);
   const hadFocus = byId("main").contains(document.activeElement);
   byId("main").replaceChildren(built.element);
@@ -92,6 +100,16 @@ function open() {
   if (hadFocus && app.started) messageBox(built)?.focus();
   app.started = undefined;
   return built;
+}
+
+/**
+ * Shows a notice above the page, until the next one or the next page.
+ *
+ * @param {{tone: string, title: string, detail?: Child}} [notice]
+ */
+function notify(notice) {
+  const dismiss = h("button", { class: "quiet", onclick: () => notify() }, "Dismiss");
+  patch(byId("notice"), notice && callout(notice.tone, notice.title, notice.detail, dismiss));
 }
 
 /** @param {Page} page */

@@ -35,7 +35,7 @@ export class Client {
   /** @type {Promise<void> | undefined} */
   #asking;
 
-  /** @param {(refusal: string | undefined) => Promise<string>} askForToken gets why the last token was refused */
+  /** @param {(failure?: Failure) => Promise<string>} askForToken gets why the last token did not work */
   constructor(askForToken) {
     this.#askForToken = askForToken;
   }
@@ -157,11 +157,11 @@ export class Client {
       const failure = await refusal(response);
       // A 401 with any other reason is an agent's refusal of the gateway.
       if (failure.reason !== "UNAUTHENTICATED") throw failure;
-      if (token === this.token) this.#asking ??= this.#replaceToken(token ? failure.message : undefined);
+      if (token === this.token) this.#asking ??= this.#replaceToken(token ? failure : undefined);
     }
   }
 
-  /** No request that waits gets the new token before the gateway has said whose it is. @param {string} [why] */
+  /** No request that waits gets the new token before the gateway has said whose it is. @param {Failure} [why] */
   async #replaceToken(why) {
     sessionStorage.removeItem(TOKEN_KEY);
     for (;;) {
@@ -174,7 +174,7 @@ export class Client {
         this.#asking = undefined;
         return;
       } catch (error) {
-        why = Failure.of(error).message;
+        why = Failure.of(error);
       }
     }
   }

@@ -16,6 +16,7 @@ const SLICE_MS = 12;
 /**
  * @typedef {object} Follower
  * @property {(events: Event[]) => void} take gets each event once, in order
+ * @property {() => void} restart the events so far no longer count, and all come again from the first
  * @property {() => boolean} complete whether the events so far tell that no more will come
  * @property {(failure?: Failure) => void} connection learns of each break, and of each recovery
  */
@@ -54,7 +55,11 @@ export async function follow(client, id, signal, follower) {
       if (follower.complete()) return;
     } catch (error) {
       const failure = Failure.of(error);
-      if (!failure.passing) throw failure;
+      // A store that has failed over may have forgotten the events that were read last.
+      if (failure.reason === "EVENTS_NOT_KEPT" && after > 0) {
+        after = 0;
+        follower.restart();
+      } else if (!failure.passing) throw failure;
       if (!signal.aborted && !document.hidden) follower.connection(failure);
     } finally {
       clearTimeout(watchdog);

@@ -45,7 +45,7 @@ export interface Question {
   state?: string;
   question?: string;
   inputRequest?: { approvals?: ToolCall[] };
-  ancestors?: { delegationId: string; agent: string }[];
+  ancestors?: { delegationId: string; agent: string; caller?: string }[];
   caller?: string;
   user?: string;
   createTime: string;

@@ -1,6 +1,6 @@
 // Values as words.
 
-/** @import { Agent, DelegateRequest, Delegation } from "../api/types.js" */
+/** @import { Agent, DelegateRequest, Delegation, Gateway } from "../api/types.js" */
 
 /** `STATE_INPUT_REQUIRED` gives `input-required`. @param {string} [state] */
 export function slug(state = "STATE_UNSPECIFIED") {
@@ -85,6 +85,11 @@ export function money(amount) {
 /** Whose it is: `shop · ann`. @param {{caller?: string, user?: string}} owned */
 export function owner({ caller, user }) {
   return [caller, user].filter(Boolean).join(" · ");
+}
+
+/** Whether work is that of whoever is signed in. @param {Gateway} gateway @param {{caller?: string, user?: string}} work */
+export function owns(gateway, { caller, user }) {
+  return gateway.caller === caller && (!gateway.user || gateway.user === user);
 }
 
 /** Whether an agent in this state waits for a person. @param {string} [state] */

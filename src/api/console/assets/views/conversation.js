@@ -6,7 +6,7 @@
 /** @import { Addressee } from "./composer.js" */
 import { Failure, newRequestId } from "../api/client.js";
 import { isRepeatable, lacksFiles, repeatable } from "../model/commands.js";
-import { asks, standing } from "../model/format.js";
+import { asks, owns, standing } from "../model/format.js";
 import { delegationLink } from "../model/route.js";
 import { arrange, h, patch } from "../ui/dom.js";
 import { callout } from "../ui/status.js";
@@ -19,7 +19,7 @@ const BUDGET = 200;
 
 /** @param {App} app @param {Delegation} delegation */
 export function conversation(app, delegation) {
-  const { id, agent, caller, user, labels } = delegation;
+  const { id, agent, user, labels } = delegation;
   const text = transcript("Conversation", BUDGET);
   const [earlier, later] = [turnList(app, "earlier"), turnList(app, "later")];
   const [box, decision] = [composer(app, delegationLink(id)), answerSlot(app, app.open)];
@@ -87,8 +87,7 @@ export function conversation(app, delegation) {
     const isAsking = asks(following.length > 0 ? standing(last) : state);
     const asking = isAsking ? last : last.outcome && reopened;
     const question = inInbox(app, asking?.id);
-    const { gateway } = app;
-    const isOwn = !gateway || (gateway.caller === caller && (!gateway.user || gateway.user === user));
+    const isOwn = !app.gateway || owns(app.gateway, delegation);
     decision.show(question && isApproval(question) ? question : undefined);
     box.address(addressee(last, asking, isOwn));
     const mayRepeat = isOwn && following.length === 0 && isRepeatable(delegation) && !lacksFiles(delegation);

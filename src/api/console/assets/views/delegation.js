@@ -208,6 +208,9 @@ function watch(app, delegation, root, signal) {
       }
       redraw();
     },
+    restart() {
+      [run, waiting] = [emptyRun(agent), []];
+    },
     complete: () => isComplete(current()),
     connection(failure) {
       const hope = delegation.detached

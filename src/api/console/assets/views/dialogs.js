@@ -1,5 +1,6 @@
 // The modal dialogs.
 
+/** @import { Failure } from "../api/client.js" */
 /** @import { Child } from "../ui/dom.js" */
 import { h } from "../ui/dom.js";
 import { callout } from "../ui/status.js";
@@ -44,8 +45,8 @@ export function showToCopy(why, text) {
   field.select();
 }
 
-/** Nothing works without a token, so this dialog stays until it has one. @param {string} [refusal] @returns {Promise<string>} */
-export function askForToken(refusal) {
+/** Nothing works without a token, so this dialog stays until it has one. @param {Failure} [failure] @returns {Promise<string>} */
+export function askForToken(failure) {
   return new Promise((resolve) => {
     // Only what a header can hold.
     const rules = { required: true, pattern: "\\s*[!-~]+\\s*", title: "The token alone, with no spaces" };
@@ -60,9 +61,10 @@ export function askForToken(refusal) {
     const dialog = open(
       "This gateway needs a token",
       h("p", {}, "Enter the key or token that you call it with. It is kept in this tab until you close it."),
-      refusal && callout("failed", "That token was refused", refusal),
+      failure &&
+        callout("failed", failure.passing ? "Could not check the token" : "That token was refused", failure.message),
       h("form", { onsubmit: submit }, field, h("button", { class: "primary" }, "Sign in")),
     );
-    dialog.addEventListener("close", () => given || resolve(askForToken(refusal)));
+    dialog.addEventListener("close", () => given || resolve(askForToken(failure)));
   });
 }

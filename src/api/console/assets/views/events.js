@@ -99,6 +99,7 @@ export function rawEvents() {
     element,
     /** @param {Run} latest */
     show(latest) {
+      if (latest.total < run.total) found = { words: "", through: 0, events: [] };
       run = latest;
       draw();
     },

@@ -2,7 +2,7 @@
 
 /** @import { Delegation, Outcome, Question } from "../api/types.js" */
 /** @import { App } from "../main.js" */
-import { Failure } from "../api/client.js";
+import { Failure, newRequestId } from "../api/client.js";
 import { markdown } from "../markdown/blocks.js";
 import { clip } from "../model/format.js";
 import { h, patch } from "../ui/dom.js";
@@ -41,12 +41,18 @@ export function isApproval({ inputRequest }) {
 export function answerForm(app, question, answered) {
   if (isApproval(question)) return decisionForm(app, question, answered);
   const box = composer(app, `question/${question.id}`, answered);
-  box.address({ prompt: `Answer ${question.agent}`, send: (message) => app.client.answer(question.id, message) });
+  box.address({ prompt: `Answer ${question.agent}`, send: (message) => send(app, question, message) });
   return box.element;
 }
 
+/** @param {App} app @param {Question} question @param {Parameters<App["answers"]["send"]>[1]} answer */
+function send(app, question, answer) {
+  app.notify();
+  return app.answers.send(question, answer);
+}
+
 /** @param {App} app @param {Question} question @param {(turn: Delegation) => void} answered */
-function decisionForm(app, { id, inputRequest }, answered) {
+function decisionForm(app, question, answered) {
   const reason = h("input", { placeholder: "Reason (optional)", "aria-label": "Reason" });
   const problem = h("div", { role: "alert" });
   const controls = h(
@@ -57,17 +63,23 @@ function decisionForm(app, { id, inputRequest }, answered) {
     reason,
   );
 
+  /** A decision that is sent again after a lost reply joins the turn that it began. */
+  let latest = { sent: "", requestId: "" };
+
   /** @param {boolean} approve */
   async function decide(approve) {
-    const callIds = inputRequest?.approvals?.flatMap((call) => call.id ?? []);
+    const callIds = question.inputRequest?.approvals?.flatMap((call) => call.id ?? []);
+    const decision = { approve, reason: reason.value, callIds };
+    const sent = JSON.stringify(decision);
+    if (latest.sent !== sent) latest = { sent, requestId: newRequestId() };
     controls.disabled = true;
-    const turn = await app.client
-      .answer(id, { decision: { approve, reason: reason.value, callIds } })
-      .catch(Failure.of);
+    const turn = await send(app, question, { decision, requestId: latest.requestId }).catch(Failure.of);
     controls.disabled = false;
     patch(problem, turn instanceof Failure && callout("failed", "Could not send", turn.message));
     app.refresh();
-    if (!(turn instanceof Failure)) answered(turn);
+    if (turn instanceof Failure) return;
+    latest = { sent: "", requestId: "" };
+    answered(turn);
   }
   return h("div", { class: "decision" }, controls, problem);
 }
