@@ -38,8 +38,11 @@ impl Admission {
         let no_time =
             |_| Error::new(Reason::DeadlineExceeded, "the deadline passed while the request waited for memory");
         timeout_at(deadline, claim.grow(Purpose::Request, memory_for(&request))).await.map_err(no_time)??;
-        let may_write =
-            request.detach || !request.request_id.is_empty() || token.is_some() || !request.task_id.is_empty();
+        let may_write = request.detach
+            || !request.request_id.is_empty()
+            || token.is_some()
+            || !request.task_id.is_empty()
+            || !agent.config.approvers.is_empty();
         let (fingerprint, conversation) = (request::fingerprint(&request), String::new());
         let application = Application {
             origin,
@@ -122,6 +125,9 @@ impl Admission {
             return Err(shutting_down());
         }
         conversations.check_ownership(&origin.caller, &attribution.user, request).await?;
+        if answer.is_none() && !(request.task_id.is_empty() && request.context_id.is_empty()) {
+            Box::pin(conversations.questions.guard(&origin.caller, agent, request)).await?;
+        }
         if agent.needs_conversation() {
             *conversation = conversations.key_for(&origin.caller, request).await?;
         }
@@ -131,7 +137,10 @@ impl Admission {
         let must_be_durable = request.detach
             || (named.is_some() && cluster.is_shared())
             || answer.as_ref().is_some_and(|it| it.asked.is_durable);
-        let is_durable = must_be_durable || parent.as_ref().is_some_and(|parent| parent.lineage.durable);
+        // A task that may ask for an approval must stay known if this process dies before it has heard the question.
+        let is_durable = must_be_durable
+            || parent.as_ref().is_some_and(|parent| parent.lineage.durable)
+            || !agent.config.approvers.is_empty();
         let may_fall_back = is_durable && !must_be_durable && named.is_none() && answer.is_none();
         let fallback = may_fall_back.then(|| application.clone());
         let id = named.unwrap_or_else(|| cluster.new_id());

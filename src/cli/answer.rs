@@ -1,9 +1,23 @@
 //! `baton answer`: answers a question in the inbox, or decides an approval.
 
+use std::time::Duration;
+
+use tokio::time::{sleep, timeout};
+
 use super::exit::{Exit, Failure};
+use super::follow::verdict;
+use super::gateway::{self, Gateway};
 use super::output::{note, one_line, say, say_json, shell_word};
-use super::{gateway, questions, request};
-use crate::proto::AnswerQuestionRequest;
+use super::{questions, request};
+use crate::error::Error;
+use crate::proto::delegation_service_client::DelegationServiceClient as Client;
+use crate::proto::{AnswerQuestionRequest, Delegation, GetDelegationRequest, Question, State};
+
+/// How long the agent gets to show that it has the answer. It is more than a gateway gives a connection.
+const ARRIVAL: Duration = Duration::from_secs(30);
+/// How long after the end of an answer's turn its question may yet open again.
+const REOPENING: Duration = Duration::from_secs(3);
+const PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -49,7 +63,7 @@ pub(super) async fn run(args: Args) -> Result<Exit, Failure> {
         request_id: args.request_id.unwrap_or_default(),
         ..Default::default()
     };
-    let turn = gateway.questions().answer_question(gateway.request(request)).await?.into_inner();
+    let turn = deliver(&gateway, request).await?;
     if args.json {
         return say_json(&turn).map(|()| Exit::Success);
     }
@@ -58,4 +72,50 @@ pub(super) async fn run(args: Args) -> Result<Exit, Failure> {
         note(format_args!("The work goes on. Its caller can follow it with: baton watch {}", shell_word(&turn.id)));
     }
     Ok(Exit::Success)
+}
+
+/// Gives an answer, and returns its turn once the agent has it. Fails if that turn is cut short before.
+pub(super) async fn deliver(gateway: &Gateway, answer: AnswerQuestionRequest) -> Result<Delegation, Failure> {
+    let renew = if answer.request_id.is_empty() { "" } else { ", with a new --request-id" };
+    let accepted = gateway.questions().answer_question(gateway.request(answer)).await?.into_inner();
+    let Ok(Ok(turn)) = timeout(ARRIVAL, past_submitted(gateway, &accepted.id)).await else {
+        note(format_args!(
+            "warning: the gateway has the answer, and the agent has not been heard to take it. See: baton get {}",
+            shell_word(&accepted.id)
+        ));
+        return Ok(accepted);
+    };
+    let cut_short = turn.outcome.as_ref().filter(|it| it.state() == State::Canceled || Error::after(it).is_some());
+    let Some(Err(Failure { exit, message })) = cut_short.map(verdict) else { return Ok(turn) };
+    let message = match timeout(REOPENING, reopened(gateway, &turn.question_id)).await {
+        Ok(Ok(question)) => format!(
+            "the answer did not reach the agent: {message}\nThe question is still open. Answer it again{renew}: {}",
+            questions::command_to_answer(&question)
+        ),
+        _ => format!(
+            "the answer's turn {} was cut short: {message}\n\
+             The agent may have had it. If not, the question comes back to: baton questions",
+            one_line(&turn.id)
+        ),
+    };
+    Err(Failure::new(exit, message))
+}
+
+async fn past_submitted(gateway: &Gateway, id: &str) -> Result<Delegation, Failure> {
+    loop {
+        let turn = gateway.call(Client::get_delegation, GetDelegationRequest { id: id.to_owned() }).await?;
+        if turn.state() != State::Submitted {
+            return Ok(turn);
+        }
+        sleep(PAUSE).await;
+    }
+}
+
+async fn reopened(gateway: &Gateway, id: &str) -> Result<Question, Failure> {
+    loop {
+        if let Some(question) = questions::find(gateway, id).await? {
+            return Ok(question);
+        }
+        sleep(PAUSE).await;
+    }
 }

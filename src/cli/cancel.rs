@@ -1,21 +1,10 @@
 //! `baton cancel`: stops a delegation and its children.
 
 use super::exit::{Exit, Failure};
-use super::gateway;
 use super::output::{note, one_line, say, say_json, shell_word, standing, state};
+use super::target::Args;
 use crate::proto::delegation_service_client::DelegationServiceClient as Client;
 use crate::proto::{CancelDelegationRequest, Delegation, QuestionState, RemoteCancel, State};
-
-#[derive(clap::Args)]
-pub(super) struct Args {
-    /// The delegation's id, or a unique start of it
-    id: String,
-    /// Print the delegation as JSON
-    #[arg(long)]
-    json: bool,
-    #[command(flatten)]
-    gateway: gateway::Args,
-}
 
 pub(super) async fn run(args: Args) -> Result<Exit, Failure> {
     let gateway = args.gateway.connect().await?;

@@ -8,6 +8,7 @@ use futures_util::{FutureExt, Stream, StreamExt};
 use tokio::time::{self, MissedTickBehavior};
 use tokio_util::sync::CancellationToken;
 
+use super::answer::deliver;
 use super::artifacts;
 use super::exit::{Exit, Failure};
 use super::gateway::Gateway;
@@ -153,10 +154,10 @@ impl Follower<'_> {
             && let Some(Reply { text, decision }) = prompt.reply_to(question)?
         {
             let answer = AnswerQuestionRequest { id: question.id.clone(), text, decision, ..Default::default() };
-            match gateway.questions().answer_question(gateway.request(answer)).await {
+            match deliver(gateway, answer).await {
                 Ok(_) => return Ok(()),
                 // Someone else may still answer, or has.
-                Err(refusal) => _ = Failure::from(refusal).report(),
+                Err(refusal) => _ = refusal.report(),
             }
         }
         note(format_args!("Waiting for: {}", command_to_answer(question)));

@@ -24,6 +24,7 @@ mod request;
 mod serve;
 mod settings;
 mod signals;
+mod target;
 mod tools;
 mod usage;
 mod view;
@@ -69,9 +70,9 @@ enum Command {
     #[command(after_help = exit::HELP)]
     Watch(watch::Args),
     /// Stop a delegation and its children
-    Cancel(cancel::Args),
+    Cancel(target::Args),
     /// Tell where a delegation stands
-    Get(get::Args),
+    Get(target::Args),
     /// List or search delegations, newest first
     List(list::Args),
     /// Remove a delegation, or all of a user's work, for good

@@ -56,9 +56,9 @@ fn open(gateway: &Gateway, agent: String) -> impl Stream<Item = Result<Question,
     pages.try_flatten()
 }
 
-/// The question with this id, if it is open and the caller may answer it.
+/// The question whose id is this or begins so, if it is open and the caller may answer it.
 pub(super) async fn find(gateway: &Gateway, id: &str) -> Result<Option<Question>, Failure> {
-    pin!(open(gateway, String::new()).try_filter(|open| ready(open.id == id))).try_next().await
+    pin!(open(gateway, String::new()).try_filter(|open| ready(open.id.starts_with(id)))).try_next().await
 }
 
 /// A question is never cut to fit a row: whoever approves must see all that they approve.

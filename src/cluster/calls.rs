@@ -26,7 +26,7 @@ struct ReplicaRequest {
     /// The delegation that it is about, if any.
     #[prost(string, tag = "1")]
     id: String,
-    #[prost(oneof = "Operation", tags = "2, 3, 4, 5, 6, 7, 8, 20")]
+    #[prost(oneof = "Operation", tags = "2, 3, 4, 5, 6, 7, 8, 20, 21")]
     operation: Option<Operation>,
 }
 
@@ -48,6 +48,8 @@ pub(super) enum Operation {
     Visit(Visit),
     #[prost(message, tag = "20")]
     Purge(Purge),
+    #[prost(message, tag = "21")]
+    IsWaitedFor(()),
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -73,6 +75,8 @@ pub(super) struct ReplicaReply {
     /// A purge must be done again.
     #[prost(bool, tag = "21")]
     is_unfinished: bool,
+    #[prost(bool, tag = "22")]
+    is_waited_for: bool,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -152,16 +156,16 @@ impl Cluster {
         }
     }
 
-    async fn call_all(&self, operation: Operation) -> Result<Gathered> {
+    async fn call_all(&self, id: &str, operation: Operation) -> Result<Gathered> {
         match &self.journal.replicas {
-            Some(replicas) => replicas.call_all(request("", operation)).await,
+            Some(replicas) => replicas.call_all(request(id, operation)).await,
             None => Ok(Gathered::default()),
         }
     }
 
     /// What the other replicas have in memory, and whether any was silent.
     pub(super) async fn search_replicas(&self, filter: &Filter) -> Result<(Matches, bool)> {
-        let Gathered { answers, silent } = self.call_all(Operation::List(Box::new(filter.clone()))).await?;
+        let Gathered { answers, silent } = self.call_all("", Operation::List(Box::new(filter.clone()))).await?;
         let found = |answer| {
             Ok(match merged([answer])? {
                 ReplicaReply { records, searched: Some(Searched { resume }), .. } => Matches { records, resume },
@@ -183,8 +187,16 @@ impl Cluster {
 
     /// Whether every other replica has done it.
     pub(super) async fn purge_on_replicas(&self, purge: &Purge) -> Result<bool> {
-        let Gathered { answers, silent } = self.call_all(Operation::Purge(purge.clone())).await?;
+        let Gathered { answers, silent } = self.call_all("", Operation::Purge(purge.clone())).await?;
         Ok(silent == 0 && !merged(answers)?.is_unfinished)
+    }
+
+    pub(super) async fn is_waited_for_on_replicas(&self, id: &str) -> Result<bool> {
+        let Gathered { answers, silent } = self.call_all(id, Operation::IsWaitedFor(())).await?;
+        match merged(answers)?.is_waited_for {
+            false if silent > 0 => Err(silent_replica()),
+            is_waited_for => Ok(is_waited_for),
+        }
     }
 
     /// Asks a delegation's owner to stop it, and becomes its owner if it has none. Only its record tells whether it has
@@ -236,6 +248,7 @@ impl Cluster {
                 (reply.records, reply.searched) = (records, Some(Searched { resume }));
             }
             (Operation::Purge(purge), _) => reply.is_unfinished = self.purge_memory(&purge).await != Ok(true),
+            (Operation::IsWaitedFor(()), _) => reply.is_waited_for = self.waits.has(id),
             (Operation::ReadAfter(after), _) => match memory.read(id, after, false).await {
                 Ok(Page { events, ended }) => {
                     reply.page = Some(SentPage { events: events.into_messages().collect(), ended });

@@ -19,7 +19,7 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use self::ids::{Ids, Maker, maker_of};
-use self::presence::Guests;
+use self::presence::{Guests, Waits};
 pub(crate) use self::{follow::Patience, presence::Presence, purge::Purge, takeover::Takeover};
 use crate::delegation::{Keeping, Running};
 use crate::error::{Error, Reason, Result, quoted};
@@ -39,6 +39,7 @@ pub(crate) struct Cluster {
     running: Running,
     ids: Ids,
     guests: Guests,
+    waits: Waits,
     takeover: OnceLock<Weak<Takeover>>,
     /// The latest ids whose callers were refused, though the store may yet take their records.
     refused: Mutex<VecDeque<String>>,
@@ -83,8 +84,8 @@ impl Cluster {
     pub(crate) fn new(journal: Journal, shutdown: Shutdown) -> Cluster {
         let ids = Ids::new(journal.replicas.as_ref().map(|replicas| replicas.name()));
         let epoch = Mutex::new((journal.durable.as_ref().map_or(0, |store| store.generation()), None));
-        let (running, guests, takeover, refused) = Default::default();
-        Cluster { journal, running, ids, guests, takeover, refused, epoch, erased: Default::default(), shutdown }
+        let (running, guests, waits, takeover, refused) = Default::default();
+        Cluster { journal, running, ids, guests, waits, takeover, refused, epoch, erased: Default::default(), shutdown }
     }
 
     pub(crate) fn running(&self) -> &Running {

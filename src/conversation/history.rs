@@ -5,7 +5,7 @@ use prost::Message as _;
 use super::Conversations;
 use crate::error::{Error, Reason, Result, quoted};
 use crate::journal::{Filter, Record};
-use crate::proto::{Message, Outcome, Part, Role};
+use crate::proto::{Message, Outcome, Part, QuestionState, Role};
 use crate::timeline::{approval_request, decision_in_words};
 
 const TURNS: u32 = 32;
@@ -73,10 +73,15 @@ fn before(turn: &Record) -> Filter {
     Filter { caller, agent, before: Some(turn.position()), ..Filter::default() }
 }
 
-/// A turn's request, and then the agent's answer and question.
+/// A turn's request, and then the agent's answer, and its question unless that was withdrawn or has expired.
 fn said_in(record: Record) -> Vec<Message> {
     let turn = record.delegation;
-    let (request, outcome) = (turn.request.unwrap_or_default(), turn.outcome.unwrap_or_default());
+    let is_abandoned = matches!(turn.question_state(), QuestionState::Withdrawn | QuestionState::Expired);
+    let (request, mut outcome) = (turn.request.unwrap_or_default(), turn.outcome.unwrap_or_default());
+    if is_abandoned {
+        // There is no task to cancel, so this is all that keeps a later "yes" from answering it.
+        (outcome.question, outcome.input_request) = Default::default();
+    }
     let text = |text: String| (!text.is_empty()).then(|| Part::text(text));
     let message = |role: Role, message_id, parts, metadata| Message {
         message_id,

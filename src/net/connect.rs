@@ -182,3 +182,49 @@ impl AsyncWrite for Link {
         Pin::new(&mut self.io).poll_shutdown(cx)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use rustls::ServerConfig;
+    use rustls::pki_types::PrivateKeyDer;
+    use tokio::net::TcpListener;
+    use tokio_rustls::TlsAcceptor;
+
+    use super::*;
+    use crate::config::AgentTlsConfig;
+
+    /// Connects to `agent.test`, pinned to a server whose certificate is trusted and is for `certified`. Gives the name
+    /// that the server was asked for.
+    async fn handshake_with(certified: &str, http2: bool) -> Result<Option<String>, StdError> {
+        let issued = rcgen::generate_simple_self_signed([certified.to_owned()]).unwrap();
+        let key = PrivateKeyDer::try_from(issued.signing_key.serialize_der()).unwrap();
+        let server = ServerConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()));
+        let server = server.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
+        let server =
+            TlsAcceptor::from(Arc::new(server.with_single_cert(vec![issued.cert.der().clone()], key).unwrap()));
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+
+        let ca_file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&ca_file, issued.cert.pem()).unwrap();
+        let files = AgentTlsConfig { ca_file: Some(ca_file.path().into()), ..AgentTlsConfig::default() };
+        let connector = Connector { http2, ..Connector::new(Tls::new(Trust { files, also_system: false }).unwrap()) };
+        let (url, address) = ("https://agent.test/", listener.local_addr().unwrap());
+        let (connector, uri) = (connector.pinned(&url.parse().unwrap(), address), Uri::from_static(url));
+
+        let accepting = async { server.accept(listener.accept().await?.0).await };
+        let (link, accepted) = tokio::join!(connector.connect(&uri), tokio::time::timeout(CONNECT_TIMEOUT, accepting));
+        link?;
+        Ok(accepted??.get_ref().1.server_name().map(str::to_owned))
+    }
+
+    #[tokio::test]
+    async fn tls_to_a_pinned_address_checks_the_configured_name() {
+        for http2 in [false, true] {
+            assert_eq!(handshake_with("agent.test", http2).await.unwrap().as_deref(), Some("agent.test"));
+            for certified in ["127.0.0.1", "other.test"] {
+                let refusal = handshake_with(certified, http2).await.unwrap_err().to_string();
+                assert!(refusal.contains(r#"not valid for name "agent.test""#), "{refusal}");
+            }
+        }
+    }
+}

@@ -1,6 +1,7 @@
 //! An answer's way: it closes its question tentatively, and for good once the agent is heard to have it. If it provably
 //! did not arrive, the question opens again. A job sees to one or the other if the gateway dies in between.
 
+use std::cmp::Reverse;
 use std::time::Duration;
 
 use tokio::time::timeout;
@@ -17,7 +18,7 @@ use crate::runtime;
 use crate::telemetry::refused;
 
 /// How many of a task's or a context's latest turns are searched for a question.
-const TURNS: u32 = 32;
+pub(super) const TURNS: u32 = 32;
 /// How much of an answer is kept with its question.
 const ANSWER_BYTES: usize = 1024;
 /// How long the turn that carries an answer may take to reach the store.
@@ -58,6 +59,18 @@ fn closing_by(asked: &Asked, answer_id: &str) -> Option<Closing> {
     asked.turn.closing().filter(|closing| closing.resolution.as_ref().is_some_and(|it| it.delegation_id == answer_id))
 }
 
+/// The first release kept no closings, so only a later turn of its task, among `turns`, tells that it had an answer.
+pub(super) fn had_answer_in_first_release(asked: &Record, turns: &[Record]) -> bool {
+    let is_answer = |later: &Record| {
+        let it = &later.delegation;
+        it.task_id == asked.delegation.task_id
+            && later.position() > asked.position()
+            && it.question_id.is_empty()
+            && Error::ending(it).is_none()
+    };
+    !asked.has_asked() && turns.iter().any(is_answer)
+}
+
 impl Questions {
     /// The question that a request answers, if it answers one: the one with `id`, or else the latest of its task. Fails
     /// unless the caller may answer it.
@@ -69,69 +82,67 @@ impl Questions {
         id: &str,
     ) -> Result<Option<Asked>> {
         let approvers = &agent.config.approvers;
-        let turns = Filter { agent: agent.name.clone(), limit: TURNS, ..Filter::default() };
+        let turns_of = |task_id: &str| Filter {
+            agent: agent.name.clone(),
+            task_id: task_id.to_owned(),
+            limit: TURNS,
+            ..Filter::default()
+        };
         let asked = if !id.is_empty() {
             Some(self.find(id).await?.ok_or_else(|| unknown_question(id))?)
         } else if !request.task_id.is_empty() {
             let is_known = |turn: &Record| rights::is_in_its_tree(caller, turn) || approvers.contains(&caller.name);
-            self.latest_of_task(&Filter { task_id: request.task_id.clone(), ..turns.clone() }, is_known).await?
+            self.latest_of_task(&turns_of(&request.task_id), is_known).await?
         } else {
             None
         };
-        if let Some(Asked { turn, .. }) = &asked {
-            let may = rights::may_answer(caller, turn, approvers);
-            return if may { Ok(asked) } else { Err(refused(caller, rights::not_an_approver(caller, turn))) };
+        let Some(Asked { turn, .. }) = &asked else { return Ok(None) };
+        if !rights::may_answer(caller, turn, approvers) {
+            return Err(refused(caller, rights::not_an_approver(caller, turn)));
         }
-        if approvers.is_empty() || approvers.contains(&caller.name) {
-            return Ok(None);
+        // Its task may be asking something else by now.
+        let task_id = &turn.delegation.task_id;
+        if !id.is_empty()
+            && !turn.has_asked()
+            && !task_id.is_empty()
+            && had_answer_in_first_release(turn, &self.cluster.list_stored(&turns_of(task_id)).await?)
+        {
+            return Err(closed(turn, &Closing { state: QuestionState::Answered.into(), ..Closing::default() }));
         }
-        // The task may have asked a question that no gateway has heard yet.
-        if !request.task_id.is_empty() {
-            let turns = self.cluster.list_stored(&Filter { task_id: request.task_id.clone(), ..turns.clone() }).await?;
-            if let Some(turn) = turns.iter().find(|turn| caller.owns(turn)) {
-                return Err(refused(caller, rights::not_an_approver(caller, turn)));
-            }
-        }
-        // Some agents take any message in the conversation for the answer.
-        if !request.context_id.is_empty() {
-            let turns = self.latest_turns(&Filter { context_id: request.context_id.clone(), ..turns }).await?;
-            let is_open = |turn: &&Record| turn.delegation.question_state() == QuestionState::Open;
-            if let Some(turn) = turns.iter().filter(is_open).find(|turn| caller.owns(turn)) {
-                return Err(refused(caller, rights::not_an_approver(caller, turn)));
-            }
-        }
-        Ok(None)
+        Ok(asked)
     }
 
-    /// The latest turns, newest first, and then the questions that a run of later turns has pushed out of sight.
-    async fn latest_turns(&self, turns: &Filter) -> Result<Vec<Record>> {
-        let mut found = self.cluster.list_stored(turns).await?;
-        if found.len() >= TURNS as usize {
-            let mut questions = Vec::new();
-            for state in [State::InputRequired, State::AuthRequired] {
-                questions.extend(self.cluster.list_stored(&Filter { state: state.into(), ..turns.clone() }).await?);
-            }
-            questions.sort_by(|a, b| b.id().cmp(a.id()));
-            found.extend(questions);
+    /// The latest of these turns that have ended by asking, newest first.
+    pub(super) async fn questions_among(&self, turns: &Filter) -> Result<Vec<Record>> {
+        let [input, auth] =
+            [State::InputRequired, State::AuthRequired].map(|state| Filter { state: state.into(), ..turns.clone() });
+        let (mut asked, more) =
+            futures_util::try_join!(self.cluster.list_stored(&input), self.cluster.list_stored(&auth))?;
+        asked.extend(more);
+        asked.sort_by_cached_key(|turn| Reverse(turn.position()));
+        Ok(asked)
+    }
+
+    /// Adds to the `latest` of these turns the questions that a run of later turns has pushed out of sight.
+    pub(super) async fn with_earlier_questions(&self, mut latest: Vec<Record>, turns: &Filter) -> Result<Vec<Record>> {
+        if let Some(last) = latest.get(TURNS as usize - 1) {
+            let earlier = Filter { before: Some(last.position()), ..turns.clone() };
+            latest.extend(self.questions_among(&earlier).await?);
         }
-        Ok(found)
+        Ok(latest)
     }
 
     async fn latest_of_task(&self, turns: &Filter, is_known: impl Fn(&Record) -> bool) -> Result<Option<Asked>> {
         let mut found = self.cluster.keeping(false).store().list(turns).await?;
         // No other gateway can have gone on from a question that only this one's memory has.
         if !found.first().is_some_and(|turn| turn.has_asked() && !turn.has_moved_its_question()) {
-            found = self.latest_turns(turns).await?;
+            found = self.with_earlier_questions(self.cluster.list_stored(turns).await?, turns).await?;
         }
         found.retain(is_known);
-        let Some(place) = found.iter().position(|turn| turn.delegation.state().is_question()) else { return Ok(None) };
-        // The first release kept no closings, and only its later turns tell that it had an answer.
-        let is_answer =
-            |later: &Record| later.delegation.question_id.is_empty() && Error::ending(&later.delegation).is_none();
-        if !found[place].has_asked() && found[..place].iter().any(is_answer) {
-            return Ok(None);
+        match found.iter().find(|turn| turn.delegation.state().is_question()) {
+            Some(asked) if !had_answer_in_first_release(asked, &found) => self.find(asked.id()).await,
+            _ => Ok(None),
         }
-        self.find(found[place].id()).await
     }
 
     /// Closes the question for this turn, which may then send its answer. A turn does it again just before it sends, in

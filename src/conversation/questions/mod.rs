@@ -2,6 +2,7 @@
 //! beside that. Whoever swaps a closing in has closed it, so of two answers only one is ever sent.
 
 mod answering;
+mod guard;
 mod inbox;
 mod jobs;
 mod rights;
@@ -197,7 +198,8 @@ fn unknown_question(id: &str) -> Error {
     Error::new(Reason::UnknownDelegation, message)
 }
 
-fn closed(turn: &Record, closing: &Closing) -> Error {
+/// How a question was closed, by whom and when: the end of a sentence about it.
+fn what_closed(closing: &Closing) -> String {
     let Resolution { time, caller, .. } = closing.resolution.clone().unwrap_or_default();
     let what = match closing.state() {
         QuestionState::Withdrawn => "was withdrawn",
@@ -206,7 +208,11 @@ fn closed(turn: &Record, closing: &Closing) -> Error {
     };
     let by = if caller.is_empty() { String::new() } else { format!(" by caller {caller:?}") };
     let at = time.map(|time| format!(" at {}", prost_types::Timestamp { nanos: 0, ..time })).unwrap_or_default();
-    let error = Error::new(Reason::QuestionClosed, format!("its question {what}{by}{at}; nothing was sent"));
+    format!("{what}{by}{at}")
+}
+
+fn closed(turn: &Record, closing: &Closing) -> Error {
+    let error = Error::new(Reason::QuestionClosed, format!("its question {}; nothing was sent", what_closed(closing)));
     error.of_agent(&turn.delegation.agent).with("delegation_id", turn.id()).with("task_id", &turn.delegation.task_id)
 }
 

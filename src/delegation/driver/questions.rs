@@ -91,6 +91,14 @@ impl Driver {
         self.scope.during(claim).await?.map_err(Stop::Broken)
     }
 
+    /// Makes sure, just before the send, that a message which is no answer cannot pass for one.
+    pub(super) async fn guard_conversation(&mut self) -> Result<(), Stop> {
+        let (launcher, record) = (self.launcher(), self.scope.recorder.record());
+        let (caller, id, context_id) = (record.caller.clone(), record.id().to_owned(), self.link.context_to_continue());
+        let guarded = launcher.conversations.questions.guard_again(&self.link.agent, &caller, context_id, &id);
+        self.scope.during(guarded).await?.map_err(Stop::Broken)
+    }
+
     /// Closes the question for good, or opens it again. The future waits briefly for that, and may be dropped.
     pub(super) fn report_answer(&mut self, undelivered: Undelivered) -> impl Future<Output = ()> + use<> {
         self.carries_answer = false;

@@ -68,6 +68,8 @@ impl Driver {
         }
         if self.carries_answer {
             Box::pin(self.claim_question()).await?;
+        } else if !self.link.context_to_continue().is_empty() && !self.link.agent.config.approvers.is_empty() {
+            Box::pin(self.guard_conversation()).await?;
         }
         if self.push_replaces_stream().await? {
             self.link.outgoing().stream = false;

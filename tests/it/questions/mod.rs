@@ -1,5 +1,6 @@
 //! The inbox, `wait_for_answer` and `approvers`.
 
+mod guard;
 mod inbox;
 mod waiting;
 

@@ -161,3 +161,28 @@ async fn a_caller_that_leaves_while_the_store_is_down_withdraws_its_question_whe
     agent.first(Call::Cancel).await;
     eventually("a withdrawal", async || As(&gateway, "").inbox().await.is_empty().then_some(())).await;
 }
+
+#[tokio::test]
+async fn a_question_is_withdrawn_only_when_the_last_call_on_any_replica_has_left() {
+    let (agent, valkey) = (script(repeats).start().await, Valkey::start().await);
+    let config =
+        format!("agents: {{ agent: {{ url: '{}' }} }}\njournal: {{ valkey_url: '{}' }}", agent.url(), valkey.url());
+    let gateways = [Gateway::start(&config).await, Gateway::start(&config).await];
+    let anyone = As(&gateways[0], "");
+    for (request_id, leaver) in [("a", 0), ("b", 1)] {
+        let mut calls = Vec::new();
+        for gateway in &gateways {
+            let mut call =
+                gateway.open(DelegateRequest { request_id: request_id.into(), ..waiting("agent", "go") }).await;
+            call.until(has_asked).await;
+            calls.push(call);
+        }
+        drop(calls.remove(leaver));
+        // Nothing is to happen, so there is no condition to wait for.
+        tokio::time::sleep(std::time::Duration::from_millis(1500)).await;
+        assert_eq!((anyone.inbox().await.len(), agent.count(Call::Cancel)), (1, leaver));
+        drop(calls);
+        until("the cancel", || agent.count(Call::Cancel) > leaver).await;
+        assert!(anyone.inbox().await.is_empty());
+    }
+}

@@ -5,12 +5,10 @@
 
 mod stream;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
@@ -32,8 +30,6 @@ const OUTAGE: Duration = Duration::from_secs(600);
 pub(crate) struct Waiting {
     questions: Arc<Questions>,
     shutdown: Shutdown,
-    /// How many attached callers here wait on each first turn.
-    callers: Mutex<HashMap<String, usize>>,
 }
 
 /// What a wait has come to.
@@ -62,7 +58,7 @@ fn unanswered(agent: &str) -> Error {
 
 impl Waiting {
     pub(crate) fn new(questions: Arc<Questions>, shutdown: Shutdown) -> Arc<Waiting> {
-        Arc::new(Waiting { questions, shutdown, callers: Mutex::default() })
+        Arc::new(Waiting { questions, shutdown })
     }
 
     /// Goes on from a turn's outcome to one that is no question.
@@ -131,11 +127,11 @@ impl Waiting {
         }
     }
 
-    /// Extends an attached caller's presence over all the turns that follow `id`. When the last such caller leaves before
-    /// `is_over` is set, the open question is withdrawn, or the running turn canceled.
+    /// Extends an attached caller's presence over all the turns that follow `id`. When the last such caller on any
+    /// replica leaves before `is_over` is set, the open question is withdrawn, or the running turn canceled.
     pub(crate) fn attend(self: &Arc<Self>, id: &str, first: Presence, is_over: Arc<AtomicBool>) -> Presence {
         let (waiting, id, (presence, left)) = (self.clone(), id.to_owned(), oneshot::channel());
-        *self.callers.lock().entry(id.clone()).or_default() += 1;
+        self.questions.cluster.begin_wait(&id);
         runtime::spawn(async move {
             let lets_go = left.await.is_ok();
             if lets_go {
@@ -143,18 +139,12 @@ impl Waiting {
             } else {
                 drop(first)
             }
-            if waiting.is_last_to_leave(&id) && !lets_go && !is_over.load(Relaxed) && !waiting.shutdown.is_draining() {
+            waiting.questions.cluster.end_wait(&id);
+            if !lets_go && !is_over.load(Relaxed) && !waiting.shutdown.is_draining() {
                 waiting.shutdown.clone().spawn(waiting.give_up(id));
             }
         });
         Presence::Remote(presence)
-    }
-
-    fn is_last_to_leave(&self, id: &str) -> bool {
-        let mut callers = self.callers.lock();
-        let left = callers.remove(id).unwrap_or(1) - 1;
-        callers.extend((left > 0).then(|| (id.to_owned(), left)));
-        left == 0
     }
 
     async fn give_up(self: Arc<Self>, first: String) {
@@ -177,7 +167,11 @@ impl Waiting {
         }
     }
 
+    /// Does nothing while another call waits.
     async fn stop_latest_turn(&self, first: &str) -> Result<()> {
+        if self.questions.cluster.is_waited_for(first).await? {
+            return Ok(());
+        }
         let mut id = first.to_owned();
         while let Some(Asked { turn, .. }) = self.questions.find(&id).await? {
             match turn.closing().and_then(|closing| closing.resolution) {
