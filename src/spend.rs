@@ -36,6 +36,16 @@ impl Spend {
         }
     }
 
+    /// The greater of the two in each part.
+    pub(crate) fn at_least(self, other: Spend) -> Spend {
+        Spend {
+            input_tokens: self.input_tokens.max(other.input_tokens),
+            output_tokens: self.output_tokens.max(other.output_tokens),
+            delegations: self.delegations.max(other.delegations),
+            cost: self.cost.max(other.cost),
+        }
+    }
+
     pub(crate) fn minus(self, other: Spend) -> Spend {
         Spend {
             input_tokens: self.input_tokens.saturating_sub(other.input_tokens),

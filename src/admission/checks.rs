@@ -75,11 +75,12 @@ impl Admission {
         let Application { origin, request, agent, funding, .. } = &mut application;
         let named =
             (!request.request_id.is_empty()).then(|| request::delegation_id(&origin.caller, &request.request_id));
+        // A retry may come to another replica, or after a restart.
+        let stores_named = cluster.is_shared() || origin.options.is_retried_unasked;
         let mut _lock = None;
         if let Some(id) = &named {
             _lock = Some(self.request_ids.lock(id).await);
-            // A store that is not shared has attached work only if that is a child.
-            let may_be_stored = request.detach || token.is_some() || cluster.is_shared();
+            let may_be_stored = request.detach || token.is_some() || stores_named;
             match cluster.find_named(id).await {
                 Ok(Some((first, place))) => {
                     let Application { fingerprint, deadline, wait, .. } = &application;
@@ -132,10 +133,10 @@ impl Admission {
             *conversation = conversations.key_for(&origin.caller, request).await?;
         }
 
-        // It must outlive the process, be found by a retry on another replica, or be read by a parent that may move.
+        // It must outlive the process, be found by a retry, or be read by a parent that may move.
         // An answer is kept where its question is, so that it can be told whether it was sent.
         let must_be_durable = request.detach
-            || (named.is_some() && cluster.is_shared())
+            || (named.is_some() && stores_named)
             || answer.as_ref().is_some_and(|it| it.asked.is_durable);
         // A task that may ask for an approval must stay known if this process dies before it has heard the question.
         let is_durable = must_be_durable

@@ -36,6 +36,8 @@ pub(crate) struct Options {
     pub(crate) join_parent: bool,
     /// A model wrote the message, so it cannot answer an approval.
     pub(crate) is_from_model: bool,
+    /// Its client repeats it unasked, even after a restart. So with a request id it is stored, though it is attached.
+    pub(crate) is_retried_unasked: bool,
     /// More headers for the agent. They are never stored.
     pub(crate) headers: HeaderMap,
     /// The A2A task that Baton serves and this delegation is a turn of.
@@ -54,6 +56,7 @@ impl Default for Options {
             inherit_token: false,
             join_parent: true,
             is_from_model: false,
+            is_retried_unasked: false,
             headers: HeaderMap::new(),
             served_task_id: String::new(),
             served_message: None,

@@ -78,6 +78,14 @@ impl Registry {
         self.settings.load().agents.keys().cloned().collect()
     }
 
+    /// This name, and every other under which the same agent is configured.
+    pub(crate) fn names_of(&self, name: &str) -> Vec<String> {
+        let settings = self.settings.load();
+        let Some(agent) = settings.agents.get(name) else { return vec![name.to_owned()] };
+        let same = settings.agents.values().filter(|it| it.name == name || it.config.is_same_agent(&agent.config));
+        same.map(|it| it.name.clone()).collect()
+    }
+
     /// How an agent's reports are told from its content. Fails unless the caller may use the agent.
     pub(crate) fn conventions(&self, caller: &Caller, name: &str) -> Result<Arc<Conventions>> {
         Ok(self.agent(caller, name)?.conventions.clone())

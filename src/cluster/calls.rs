@@ -26,7 +26,7 @@ struct ReplicaRequest {
     /// The delegation that it is about, if any.
     #[prost(string, tag = "1")]
     id: String,
-    #[prost(oneof = "Operation", tags = "2, 3, 4, 5, 6, 7, 8, 20, 21")]
+    #[prost(oneof = "Operation", tags = "2, 3, 4, 5, 6, 7, 8, 20, 21, 22")]
     operation: Option<Operation>,
 }
 
@@ -50,6 +50,9 @@ pub(super) enum Operation {
     Purge(Purge),
     #[prost(message, tag = "21")]
     IsWaitedFor(()),
+    /// Asks whether the entry whose key is the id is owed a change.
+    #[prost(message, tag = "22")]
+    IsUnwritten(()),
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -72,7 +75,7 @@ pub(super) struct ReplicaReply {
     /// Unset in a listing from a replica that knows only the first filters.
     #[prost(message, optional, tag = "20")]
     searched: Option<Searched>,
-    /// A purge must be done again.
+    /// A purge must be done again, or an entry is owed a change.
     #[prost(bool, tag = "21")]
     is_unfinished: bool,
     #[prost(bool, tag = "22")]
@@ -199,6 +202,12 @@ impl Cluster {
         }
     }
 
+    /// Whether another replica owes an entry a change, or is silent.
+    pub(super) async fn is_unwritten_on_replicas(&self, key: &str) -> Result<bool> {
+        let Gathered { answers, silent } = self.call_all(key, Operation::IsUnwritten(())).await?;
+        Ok(silent > 0 || merged(answers)?.is_unfinished)
+    }
+
     /// Asks a delegation's owner to stop it, and becomes its owner if it has none. Only its record tells whether it has
     /// stopped.
     pub(crate) async fn ask_to_cancel(self: &Arc<Self>, id: &str, with_parent: bool) -> Result<()> {
@@ -249,6 +258,7 @@ impl Cluster {
             }
             (Operation::Purge(purge), _) => reply.is_unfinished = self.purge_memory(&purge).await != Ok(true),
             (Operation::IsWaitedFor(()), _) => reply.is_waited_for = self.waits.has(id),
+            (Operation::IsUnwritten(()), _) => reply.is_unfinished = self.unwritten.lock().contains_key(id),
             (Operation::ReadAfter(after), _) => match memory.read(id, after, false).await {
                 Ok(Page { events, ended }) => {
                     reply.page = Some(SentPage { events: events.into_messages().collect(), ended });

@@ -9,8 +9,9 @@ mod prefix;
 mod presence;
 mod purge;
 mod takeover;
+mod unwritten;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
@@ -46,6 +47,8 @@ pub(crate) struct Cluster {
     epoch: Mutex<(u64, Option<Instant>)>,
     /// The ids that were last erased from memory. Copies to the durable store share it, so an erasure waits for them.
     erased: tokio::sync::RwLock<VecDeque<String>>,
+    /// How many changes each entry is owed by this process.
+    unwritten: Mutex<BTreeMap<String, usize>>,
     shutdown: Shutdown,
 }
 
@@ -84,8 +87,8 @@ impl Cluster {
     pub(crate) fn new(journal: Journal, shutdown: Shutdown) -> Cluster {
         let ids = Ids::new(journal.replicas.as_ref().map(|replicas| replicas.name()));
         let epoch = Mutex::new((journal.durable.as_ref().map_or(0, |store| store.generation()), None));
-        let (running, guests, waits, takeover, refused) = Default::default();
-        Cluster { journal, running, ids, guests, waits, takeover, refused, epoch, erased: Default::default(), shutdown }
+        let (running, guests, waits, takeover, refused, erased, unwritten) = Default::default();
+        Cluster { journal, running, ids, guests, waits, takeover, refused, epoch, erased, unwritten, shutdown }
     }
 
     pub(crate) fn running(&self) -> &Running {

@@ -6,7 +6,7 @@ use prost::Message;
 
 use super::Cluster;
 use crate::error::{Reason, Result};
-use crate::journal::{Closing, Redaction, Store};
+use crate::journal::{Closing, Redaction, Repeats, Store};
 
 /// So many removals share one write to a disk.
 const AT_ONCE: usize = 64;
@@ -26,6 +26,12 @@ pub(crate) struct Purge {
     pub(crate) answered: Vec<String>,
     #[prost(string, repeated, tag = "4")]
     pub(crate) removed: Vec<String>,
+    /// The delegation that has `copied` as a lane, if any.
+    #[prost(string, tag = "5")]
+    pub(crate) parent: String,
+    /// Set if `ancestors` are the later turns of its task, and the delegations above those.
+    #[prost(message, optional, tag = "6")]
+    pub(crate) repeats: Option<Repeats>,
 }
 
 impl Cluster {
@@ -61,7 +67,7 @@ impl Purge {
         for id in &self.ancestors {
             // Asked first, since the events that come with an end must not be missed.
             let Some(ancestor) = store.summary(id).await? else { continue };
-            let mut redaction = Redaction::of(&self.copied);
+            let mut redaction = Redaction::of(&self.copied).under(&self.parent).with(self.repeats.clone());
             store.redact(id, &mut redaction).await?;
             is_done &= ancestor.has_ended() || !redaction.expects_more();
         }

@@ -102,6 +102,19 @@ impl AgentConfig {
         if self.endpoints.is_empty() { vec![EndpointConfig::at(self.url.clone())] } else { self.endpoints.clone() }
     }
 
+    /// Whether both lead to one agent: they have a URL in common, or that of its card, and the same tenant.
+    pub(crate) fn is_same_agent(&self, other: &AgentConfig) -> bool {
+        self.tenant == other.tenant && self.places().any(|place| other.places().any(|other| other == place))
+    }
+
+    fn places(&self) -> impl Iterator<Item = (&str, Option<&str>)> {
+        let only = self.endpoints.is_empty().then_some(&self.url);
+        self.endpoints.iter().map(|endpoint| &endpoint.url).chain(only).map(|url| {
+            let place = &url[url::Position::BeforeHost..url::Position::AfterPath];
+            (place.split_once("/.well-known/").map_or(place, |(base, _)| base).trim_end_matches('/'), url.query())
+        })
+    }
+
     /// The same agent, with `url` as its only place.
     pub(crate) fn only_at(&self, url: Url) -> Self {
         AgentConfig { url, endpoints: Vec::new(), ..self.clone() }

@@ -46,9 +46,38 @@ pub(crate) struct Contexts {
 
 #[derive(Default)]
 struct Unwritten {
-    entries: BTreeMap<String, Entry>,
+    notes: BTreeMap<String, Note>,
     has_writer: bool,
     has_overflowed: bool,
+}
+
+/// What one turn says of its context.
+#[derive(Clone, PartialEq)]
+struct Note {
+    known: KnownContext,
+    /// In microseconds since 1970.
+    expires: i64,
+    /// The turn went on in the context with no user, so it stays the user's that it was.
+    keeps_user: bool,
+}
+
+impl KnownContext {
+    pub(super) fn of(turn: &Record) -> KnownContext {
+        KnownContext {
+            caller: turn.caller.clone(),
+            user: user_digest(&turn.delegation.user),
+            route: turn.route.clone(),
+        }
+    }
+
+    pub(super) fn into_entry(self, key: String, expires: i64) -> Entry {
+        Entry { key, value: self.encode_to_vec().into(), expires, is_listed: false }
+    }
+
+    fn read(value: Bytes) -> Result<KnownContext> {
+        let damaged = |_| Error::new(Reason::JournalDamaged, "what the journal holds of the conversation is damaged");
+        KnownContext::decode(value).map_err(damaged)
+    }
 }
 
 fn short_digest(text: &str) -> String {
@@ -60,7 +89,7 @@ pub(super) fn user_digest(user: &str) -> String {
     if user.is_empty() { String::new() } else { short_digest(user) }
 }
 
-fn key(agent: &str, context_id: &str) -> String {
+pub(super) fn key(agent: &str, context_id: &str) -> String {
     format!("context/{}", short_digest(&format!("{agent} {context_id}")))
 }
 
@@ -69,15 +98,27 @@ impl Contexts {
         Arc::new(Contexts { cluster, shutdown, unwritten: Mutex::default() })
     }
 
-    pub(crate) async fn find(&self, agent: &str, context_id: &str) -> Result<Option<KnownContext>> {
+    /// Where a context lives: see [`Record::route`].
+    pub(super) async fn route(&self, agent: &str, context_id: &str) -> Result<Option<Bytes>> {
         let key = key(agent, context_id);
-        let unwritten = self.unwritten.lock().entries.get(&key).map(|entry| entry.value.clone());
-        let value = match unwritten {
-            None => self.cluster.store_of_detached().entries(&[key]).await?.pop().flatten(),
-            value => value,
-        };
-        let damaged = |_| Error::new(Reason::JournalDamaged, "what the journal holds of the conversation is damaged");
-        value.map(KnownContext::decode).transpose().map_err(damaged)
+        let unwritten = self.unwritten.lock().notes.get(&key).map(|note| note.known.route.clone());
+        if unwritten.is_some() { Ok(unwritten) } else { Ok(self.stored(key).await?.map(|known| known.route)) }
+    }
+
+    pub(super) async fn find(&self, agent: &str, context_id: &str) -> Result<Option<KnownContext>> {
+        let key = key(agent, context_id);
+        let unwritten = self.unwritten.lock().notes.get(&key).cloned();
+        Ok(match unwritten {
+            Some(Note { known, keeps_user: false, .. }) => Some(known),
+            Some(Note { known, .. }) => {
+                Some(KnownContext { user: self.stored(key).await?.unwrap_or_default().user, ..known })
+            }
+            None => self.stored(key).await?,
+        })
+    }
+
+    async fn stored(&self, key: String) -> Result<Option<KnownContext>> {
+        self.cluster.store_of_detached().entries(&[key]).await?.pop().flatten().map(KnownContext::read).transpose()
     }
 
     /// Notes a turn's context, to be kept for `age`. It does not wait.
@@ -86,13 +127,17 @@ impl Contexts {
         if caller.is_empty() && user.is_empty() && route.is_empty() {
             return;
         }
-        let known = KnownContext { caller: caller.clone(), user: user_digest(user), route: route.clone() };
-        let (key, expires) =
-            (key(&turn.delegation.agent, context_id), runtime::micros().saturating_add(in_micros(age)));
+        let goes_on = turn.delegation.request.as_ref().is_some_and(|it| it.context_id.len() + it.task_id.len() > 0);
+        let (key, expires) = (key(&turn.delegation.agent, context_id), runtime::micros().saturating_add(in_micros(age)));
+        let mut note = Note { known: KnownContext::of(turn), expires, keeps_user: goes_on && user.is_empty() };
         let mut unwritten = self.unwritten.lock();
-        if unwritten.entries.len() < MOST_UNWRITTEN {
-            let entry = Entry { key: key.clone(), value: known.encode_to_vec().into(), expires, is_listed: false };
-            unwritten.entries.insert(key, entry);
+        if let Some(earlier) = unwritten.notes.get_mut(&key) {
+            if note.keeps_user {
+                (note.known.user, note.keeps_user) = (earlier.known.user.clone(), earlier.keeps_user);
+            }
+            *earlier = note;
+        } else if unwritten.notes.len() < MOST_UNWRITTEN {
+            unwritten.notes.insert(key, note);
         } else if !std::mem::replace(&mut unwritten.has_overflowed, true) {
             tracing::error!("the journal is too far behind to note new conversations; they will not outlive a restart");
         }
@@ -112,7 +157,7 @@ impl Contexts {
             }
             tokio::time::sleep(PAUSE).await;
             let mut unwritten = self.unwritten.lock();
-            if unwritten.entries.is_empty() {
+            if unwritten.notes.is_empty() {
                 return *unwritten = Unwritten::default();
             }
         }
@@ -120,18 +165,37 @@ impl Contexts {
 
     /// Writes the notes that are waiting now.
     pub(crate) async fn flush(&self) -> Result<()> {
-        let writes = self.unwritten.lock().entries.len().div_ceil(WRITTEN_AT_ONCE);
+        let writes = self.unwritten.lock().notes.len().div_ceil(WRITTEN_AT_ONCE);
         for _ in 0..writes {
-            let puts = self.unwritten.lock().entries.values().take(WRITTEN_AT_ONCE).cloned().collect();
-            let transaction = Transaction { puts, ..Transaction::default() };
-            self.cluster.store_of_detached().commit(&transaction).await?;
-            let unwritten = &mut self.unwritten.lock().entries;
-            for written in &transaction.puts {
-                if unwritten.get(&written.key) == Some(written) {
-                    unwritten.remove(&written.key);
+            let copy = |(key, note): (&String, &Note)| (key.clone(), note.clone());
+            let notes: Vec<_> = self.unwritten.lock().notes.iter().take(WRITTEN_AT_ONCE).map(copy).collect();
+            if self.write(&notes).await? {
+                let unwritten = &mut self.unwritten.lock().notes;
+                for (key, written) in &notes {
+                    if unwritten.get(key) == Some(written) {
+                        unwritten.remove(key);
+                    }
                 }
             }
         }
         Ok(())
+    }
+
+    /// False if another replica came between. Nothing is written then.
+    async fn write(&self, notes: &[(String, Note)]) -> Result<bool> {
+        let store = self.cluster.store_of_detached();
+        let keys: Vec<_> = notes.iter().filter(|(_, note)| note.keeps_user).map(|(key, _)| key.clone()).collect();
+        let values = if keys.is_empty() { Vec::new() } else { store.entries(&keys).await? };
+        let stored: BTreeMap<_, _> = keys.into_iter().zip(values).collect();
+        let entry = |(key, note): &(String, Note)| {
+            let mut known = note.known.clone();
+            // A note that is damaged is replaced, since it would stop every write.
+            if let Some(Ok(earlier)) = stored.get(key).cloned().flatten().map(KnownContext::read) {
+                known.user = earlier.user;
+            }
+            known.into_entry(key.clone(), note.expires)
+        };
+        let puts = notes.iter().map(entry).collect();
+        store.commit(&Transaction { expected: stored.into_iter().collect(), puts, removals: Vec::new() }).await
     }
 }

@@ -4,6 +4,7 @@ mod chats;
 mod contexts;
 mod history;
 mod mailbox;
+mod older_contexts;
 mod ownership;
 pub(crate) mod questions;
 mod routes;
@@ -19,6 +20,7 @@ pub(crate) use self::chats::{Bookmark, ChatTurn, Chats, Retries, Said, Speaker, 
 use self::contexts::Contexts;
 pub(crate) use self::history::History;
 pub(crate) use self::mailbox::Mailbox;
+pub(crate) use self::older_contexts::OlderContexts;
 use self::questions::Questions;
 pub(crate) use self::routes::Whereabouts;
 pub(crate) use self::tasks::{Begun, ServedTask, StoredTasks, TaskError, TaskFilter, TaskPage, Tasks, Turn};
@@ -35,6 +37,7 @@ use crate::telemetry::Telemetry;
 
 pub(crate) struct Conversations {
     cluster: Arc<Cluster>,
+    registry: Arc<Registry>,
     pub(crate) contexts: Arc<Contexts>,
     pub(crate) questions: Arc<Questions>,
 }
@@ -47,8 +50,8 @@ impl Conversations {
         outbox: Outbox,
         shutdown: Shutdown,
     ) -> Conversations {
-        let questions = Questions::new(cluster.clone(), registry, telemetry, outbox);
-        Conversations { questions, contexts: Contexts::new(cluster.clone(), shutdown), cluster }
+        let questions = Questions::new(cluster.clone(), registry.clone(), telemetry, outbox);
+        Conversations { questions, contexts: Contexts::new(cluster.clone(), shutdown), cluster, registry }
     }
 
     /// The key of the conversation that a request belongs to, for a host that routes by it. A request that begins one is

@@ -1,11 +1,11 @@
 //! A caller goes on only with its own tasks and conversations. To the agent, all callers are the gateway.
 
 use super::Conversations;
-use super::contexts::user_digest;
+use super::contexts::{KnownContext, user_digest};
 use crate::caller::Caller;
 use crate::error::{Error, Reason, Result, quoted};
-use crate::journal::Filter;
-use crate::proto::DelegateRequest;
+use crate::journal::{Filter, Record};
+use crate::proto::{DelegateRequest, Delegation};
 use crate::telemetry::refused;
 
 /// How many tasks a known caller's message may refer to. Each one costs a look in the journal.
@@ -25,32 +25,64 @@ impl Conversations {
         for task_id in request.reference_task_ids.iter().chain([&request.task_id]).filter(|id| !id.is_empty()) {
             let agent = if *task_id == request.task_id { request.agent.clone() } else { String::new() };
             let turn = self.cluster.find_any(&Filter { agent, task_id: task_id.clone(), ..own.clone() }).await?;
-            // With no callers, a task that the journal has forgotten is anyone's.
-            if !turn.map_or(caller.name.is_empty(), |turn| is_same_person(caller, user, &turn.delegation.user)) {
+            let is_own = match turn {
+                Some(Record { delegation: turn, .. }) if !leaves_the_user_open(&turn, user) => {
+                    is_same_person(caller, user, &turn.user)
+                }
+                Some(Record { delegation: turn, .. }) if !turn.context_id.is_empty() => {
+                    is_same_person(caller, user, "")
+                        && self.may_use_context(caller, user, &turn.agent, &turn.context_id).await?
+                }
+                Some(_) => is_same_person(caller, user, ""),
+                // With no callers, a task that the journal has forgotten is anyone's.
+                None => caller.name.is_empty(),
+            };
+            if !is_own {
                 let message =
                     format!("task {} is not among your delegations that the journal still holds", quoted(task_id));
                 return Err(refused(caller, Error::new(Reason::TaskNotFound, message).of_agent(&request.agent)));
             }
         }
-        if !request.context_id.is_empty() && !self.may_use_context(caller, user, request).await? {
+        if !request.context_id.is_empty()
+            && !self.may_use_context(caller, user, &request.agent, &request.context_id).await?
+        {
             let message = format!("conversation {} belongs to another caller or user", quoted(&request.context_id));
             return Err(refused(caller, Error::new(Reason::PermissionDenied, message).of_agent(&request.agent)));
         }
         Ok(())
     }
 
-    async fn may_use_context(&self, caller: &Caller, user: &str, request: &DelegateRequest) -> Result<bool> {
-        let (agent, context_id) = (request.agent.clone(), request.context_id.clone());
-        let anyones = Filter { agent, context_id, limit: 1, ..Filter::default() };
+    /// It waits for the store unless memory has a turn that settles the matter. Were it to go on without the store, an
+    /// outage would open every conversation to every caller.
+    async fn may_use_context(&self, caller: &Caller, user: &str, agent: &str, context_id: &str) -> Result<bool> {
+        let anyones = Filter { agent: agent.into(), context_id: context_id.into(), limit: 1, ..Filter::default() };
         let own = Filter { caller: Some(caller.name.clone()), ..anyones.clone() };
-        if let Some(turn) = self.cluster.find_any(&own).await? {
-            return Ok(is_same_person(caller, user, &turn.delegation.user));
+        match self.cluster.find_any(&own).await? {
+            Some(turn) if !leaves_the_user_open(&turn.delegation, user) => {
+                return Ok(is_same_person(caller, user, &turn.delegation.user));
+            }
+            Some(_) if self.cluster.find_any(&Filter { user: user.into(), ..own }).await?.is_some() => return Ok(true),
+            _ => {}
         }
-        Ok(match self.contexts.find(&request.agent, &request.context_id).await? {
-            Some(known) => known.caller == caller.name && is_same_person(caller, &user_digest(user), &known.user),
-            None => self.cluster.find_any(&anyones).await?.is_none(),
-        })
+        for agent in self.registry.names_of(agent) {
+            let owner = match self.contexts.find(&agent, context_id).await? {
+                None => {
+                    self.cluster.find_any(&Filter { agent, ..anyones.clone() }).await?.as_ref().map(KnownContext::of)
+                }
+                known => known,
+            };
+            if owner.is_some_and(|it| it.caller != caller.name || !is_same_person(caller, &user_digest(user), &it.user))
+            {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
+}
+
+/// A turn with no user does not tell whose its conversation is: an earlier one may have had a user.
+fn leaves_the_user_open(turn: &Delegation, user: &str) -> bool {
+    turn.user.is_empty() && !user.is_empty()
 }
 
 /// A service may go on with any of its own work, unless it names another user than that work is for.

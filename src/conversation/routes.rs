@@ -60,9 +60,9 @@ impl Conversations {
         }
         let noted = self
             .contexts
-            .find(&turn.agent, &turn.context_id)
+            .route(&turn.agent, &turn.context_id)
             .await
-            .map(|known| known.map(|known| Route::read(&known.route)).filter(|route| !route.endpoint().is_empty()));
+            .map(|route| route.map(|route| Route::read(&route)).filter(|route| !route.endpoint().is_empty()));
         let is_enough = match &noted {
             Ok(Some(route)) => !route.is_behind_balancer() && !agent.is_behind_balancer(),
             _ => !has_many && !agent.is_behind_balancer(),

@@ -1,6 +1,7 @@
 //! Erases work: stops it, takes its copies out of the lanes above it, and removes it with its children.
 //!
-//! The delegation that was named goes last, so an erasure that fails can be asked for again.
+//! The delegation that was named goes last, so an erasure that fails can be asked for again. It is audited before it
+//! begins, so that a gateway that is killed leaves no erasure untold.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -14,10 +15,11 @@ use super::search::within_sight;
 use crate::backoff::Backoff;
 use crate::caller::Caller;
 use crate::cluster::{Cluster, Purge};
+use crate::conversation::OlderContexts;
 use crate::conversation::questions::Questions;
 use crate::delegation::attribution::user_named;
 use crate::error::{Error, Reason, Result};
-use crate::journal::{Filter, Record};
+use crate::journal::{Filter, Record, Repeats};
 use crate::ledger::Ledger;
 use crate::proto::{Erasure, QuestionState};
 use crate::shutdown::{Shutdown, shutting_down};
@@ -35,6 +37,7 @@ pub(crate) struct Eraser {
     pub(super) cluster: Arc<Cluster>,
     pub(super) lookup: Arc<Lookup>,
     pub(super) questions: Arc<Questions>,
+    pub(super) older_contexts: Arc<OlderContexts>,
     pub(super) ledger: Arc<Ledger>,
     pub(super) shutdown: Shutdown,
 }
@@ -47,6 +50,7 @@ impl Eraser {
             let message = "only the caller that a delegation belongs to, or an administrator, may erase it";
             return Err(refused(&caller, Error::new(Reason::PermissionDenied, message).with("delegation_id", &id)));
         }
+        audit!(&caller, "erase", delegation_id = id);
         let eraser = self.clone();
         let erasing = self.shutdown.spawn(async move {
             let erased = async {
@@ -55,8 +59,10 @@ impl Eraser {
                 Ok(Erasure { delegations: count as u32, more: false })
             };
             let erased: Result<Erasure> = erased.await;
-            let delegations = erased.as_ref().ok().map(|erased| erased.delegations);
-            audit!(&caller, "erase", delegation_id = id, delegations, failure = failure(&erased));
+            match &erased {
+                Ok(Erasure { delegations, .. }) => tracing::info!(delegation_id = id, delegations, "work is erased"),
+                Err(error) => audit!(&caller, "erase_failed", delegation_id = id, failure = error.reason().name()),
+            }
             erased
         });
         erasing.await.map_err(|_| shutting_down())?
@@ -69,11 +75,15 @@ impl Eraser {
         }
         let anyone = Caller::default();
         user_named(if caller.is_admin { &anyone } else { &caller }, &user)?;
+        audit!(&caller, "erase_user", erased_user = user);
         let eraser = self.clone();
         let erasing = self.shutdown.spawn(async move {
             let mut count = 0;
             let more = eraser.erase_work_of(&caller, &user, &mut count).await;
-            audit!(&caller, "erase_user", erased_user = user, delegations = count, failure = failure(&more));
+            match &more {
+                Ok(more) => tracing::info!(delegations = count, more, "a user's work is erased"),
+                Err(error) => audit!(&caller, "erase_failed", erased_user = user, failure = error.reason().name()),
+            }
             more.map(|more| Erasure { delegations: count, more })
         });
         erasing.await.map_err(|_| shutting_down())?
@@ -120,8 +130,13 @@ impl Eraser {
         for top in tree.values().filter(|record| !tree.contains_key(&record.delegation.parent_id)) {
             let mut ancestors = self.ancestors_of(top).await?;
             ancestors.retain(|ancestor| !tree.contains_key(ancestor));
-            purges.push(Purge { copied: top.id().to_owned(), ancestors, ..Purge::default() });
+            let parent = self.parent_that_shows(top).await?;
+            purges.push(Purge { copied: top.id().to_owned(), ancestors, parent, ..Purge::default() });
         }
+        for turn in tree.values() {
+            purges.extend(self.purge_of_later_turns(turn, &tree).await?);
+        }
+        self.older_contexts.note(tree.values()).await?;
         let askers = tree.values().map(|record| record.delegation.question_id.clone());
         let answered = askers.filter(|asker| !asker.is_empty() && !tree.contains_key(asker)).collect();
         let (itself, below) = tree.keys().cloned().partition(|other| other == id);
@@ -190,6 +205,43 @@ impl Eraser {
         Ok(tree)
     }
 
+    /// The id of its parent, if that has it as a lane.
+    async fn parent_that_shows(&self, child: &Record) -> Result<String> {
+        let parent = self.cluster.find_summary(&child.delegation.parent_id).await?.map(|(it, _)| it.delegation);
+        let parent = parent.filter(|parent| parent.lanes.iter().any(|lane| lane.id == child.id()));
+        Ok(parent.map(|parent| parent.id).unwrap_or_default())
+    }
+
+    /// An agent's snapshot of a task holds the earlier turns too.
+    async fn purge_of_later_turns(&self, turn: &Record, tree: &BTreeMap<String, Record>) -> Result<Option<Purge>> {
+        let (agent, task_id) = (turn.delegation.agent.clone(), turn.delegation.task_id.clone());
+        if task_id.is_empty() {
+            return Ok(None);
+        }
+        let of_task = Filter { caller: Some(turn.caller.clone()), agent, task_id, ..Filter::default() };
+        let mut later = self.cluster.list(&of_task).await?.whole()?;
+        later.retain(|other| {
+            let goes_on = other.delegation.request.as_ref().is_some_and(|request| !request.task_id.is_empty());
+            goes_on && other.position() > turn.position()
+        });
+        let mut holders = Vec::new();
+        for other in &later {
+            holders.push(other.id().to_owned());
+            holders.extend(self.ancestors_of(other).await?);
+        }
+        let mut seen = BTreeSet::new();
+        holders.retain(|id| !tree.contains_key(id) && seen.insert(id.clone()));
+        if holders.is_empty() {
+            return Ok(None);
+        }
+        Ok(self.cluster.find(turn.id()).await?.map(|(whole, _)| Purge {
+            copied: turn.id().to_owned(),
+            ancestors: holders,
+            repeats: Some(Repeats::of(&whole, &later)),
+            ..Purge::default()
+        }))
+    }
+
     /// Nearest first, since copies travel upward. The first format kept only each delegation's parent.
     async fn ancestors_of(&self, record: &Record) -> Result<Vec<String>> {
         let mut ids: Vec<_> = record.ancestors.iter().rev().map(|above| above.ancestor.delegation_id.clone()).collect();
@@ -205,10 +257,6 @@ impl Eraser {
 fn unfinished(id: &str, why: &str) -> Error {
     Error::new(Reason::JournalUnavailable, format!("the erasure is not complete: {why}; try again"))
         .with("delegation_id", id)
-}
-
-fn failure<T>(result: &Result<T>) -> Option<&'static str> {
-    result.as_ref().err().map(|error| error.reason().name())
 }
 
 /// The first format kept no state of a question.

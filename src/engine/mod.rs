@@ -20,7 +20,7 @@ pub(crate) use crate::caller::Caller;
 use crate::cluster::{Cluster, Takeover};
 use crate::config::Config;
 use crate::conversation::questions::{Inbox, Waiting};
-use crate::conversation::{Chats, Conversations, Mailbox, StoredTasks, Tasks};
+use crate::conversation::{Chats, Conversations, Mailbox, OlderContexts, StoredTasks, Tasks};
 pub(crate) use crate::delegation::{Events, PUSH_PATH};
 use crate::delegation::{Keeper, Launcher, Stop, check_push_token};
 use crate::error::Result;
@@ -111,6 +111,11 @@ impl Engine {
         shutdown.spawn(outbox.clone().run());
         runtime::spawn(cluster.clone().serve_replicas());
         runtime::spawn(ledger.clone().run(shutdown.clone()));
+        let older_contexts = Arc::new(OlderContexts { cluster: cluster.clone(), registry: registry.clone() });
+        runtime::spawn({
+            let (older_contexts, shutdown) = (older_contexts.clone(), shutdown.clone());
+            async move { shutdown.until_closed(older_contexts.note_all()).await }
+        });
         let lookup =
             Arc::new(Lookup { cluster: cluster.clone(), outbox: outbox.clone(), waiting, audited: Default::default() });
         let stored = StoredTasks::new(cluster.clone());
@@ -124,6 +129,7 @@ impl Engine {
             shutdown.clone(),
         ));
         let eraser = Arc::new(Eraser {
+            older_contexts,
             ledger: ledger.clone(),
             cluster: cluster.clone(),
             questions: conversations.questions.clone(),

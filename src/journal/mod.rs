@@ -28,7 +28,7 @@ use std::sync::Arc;
 
 pub(crate) use batch::Batch;
 pub(crate) use entries::{Entries, Entry, Transaction};
-pub(crate) use erasing::{Erasing, Redaction};
+pub(crate) use erasing::{Erasing, Redaction, Repeats};
 pub(crate) use job::{Job, JobKind};
 pub(crate) use question::{Answerer, Closing, Undelivered};
 pub(crate) use record::{Above, Position, Record, micros};

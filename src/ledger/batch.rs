@@ -60,11 +60,12 @@ impl Batch {
     }
 
     /// Adds it to the store as the writer's batch number `serial`, unless the store has that one already. Gives what its
-    /// budgets have used since, or `None` if another replica came between.
+    /// budgets have used since, or `None` if another replica came between. Where the store has less than `known`, it has lost data.
     pub(super) async fn write(
         &self,
         store: &dyn Store,
         (writer, serial): (&str, u64),
+        known: &BTreeMap<BudgetPeriod, Spend>,
         now: u64,
     ) -> Result<Option<Vec<(BudgetPeriod, Spend)>>> {
         let mut draft = Draft::new(store);
@@ -77,6 +78,7 @@ impl Batch {
         let mut used = Vec::new();
         for (period, spend) in &self.budgets {
             let before = Spend::from(&draft.get::<TotalUsage>(&period.key()).await?.unwrap_or_default());
+            let before = before.at_least(known.get(period).copied().unwrap_or_default());
             let after = if is_written { before } else { before.plus(*spend) };
             draft.put(rows::entry(period.key(), &TotalUsage::from(after), period.end + 3600));
             used.push((period.clone(), after));

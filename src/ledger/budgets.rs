@@ -58,7 +58,15 @@ impl Ledger {
         let mut state = self.state.lock();
         // The store may or may not have a write that is in doubt.
         if state.writing.is_none() {
-            state.stored = stored.collect();
+            let known = std::mem::take(&mut state.stored);
+            for (period, stored) in stored {
+                let used = stored.at_least(known.get(&period).copied().unwrap_or_default());
+                if used != stored {
+                    // The store has lost data, and the next write puts it back.
+                    state.gathering.budgets.entry(period.clone()).or_default();
+                }
+                state.stored.insert(period, used);
+            }
         }
         Ok(())
     }

@@ -50,7 +50,7 @@ struct State {
     gathering: Batch,
     /// It stays the same until the store is known to have it.
     writing: Option<Arc<Batch>>,
-    /// What each budget had used when the store was last asked.
+    /// The most that the store has ever said that each budget had used.
     stored: BTreeMap<BudgetPeriod, Spend>,
     /// How many delegations of each caller with a budget have been let in, and are being recorded.
     starting: BTreeMap<String, u32>,
@@ -143,10 +143,10 @@ impl Ledger {
     }
 
     async fn write(&self, batch: &Batch, writer: &Writer) -> Result<Vec<(BudgetPeriod, Spend)>> {
-        let mut backoff = Backoff::up_to(Duration::from_millis(100));
+        let (mut backoff, known) = (Backoff::up_to(Duration::from_millis(100)), self.state.lock().stored.clone());
         for _ in 0..ATTEMPTS {
             backoff.wait().await;
-            if let Some(used) = batch.write(&*self.store, (&writer.key, writer.written + 1), seconds()).await? {
+            if let Some(used) = batch.write(&*self.store, (&writer.key, writer.written + 1), &known, seconds()).await? {
                 return Ok(used);
             }
         }

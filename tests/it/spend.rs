@@ -90,6 +90,14 @@ async fn until_ledger_is(gateway: &Gateway, key: &str, expected: Option<TotalUsa
     assert_eq!(eventually("the spend", async || Some(ledger(gateway, key).await).filter(is_complete)).await, expected);
 }
 
+async fn until_budget_has_used(gateway: &Gateway, delegations: u32) {
+    eventually("the budget to be used", async || {
+        let (_, report) = fetch(gateway.get("/v1/usage").bearer_auth(SHOP)).await;
+        (report["budgets"][0]["used"]["delegations"] == delegations).then_some(())
+    })
+    .await;
+}
+
 #[tokio::test]
 async fn a_tree_adds_up_exactly_and_once_across_a_restart() {
     let gate = Gate::new();
@@ -245,14 +253,33 @@ async fn replicas_share_a_budget_and_attached_calls_go_on_and_count_while_the_st
     until("a failed write", || one.process.stderr().contains("spend is kept in memory")).await;
     valkey.restart().await;
     for gateway in [&one, &other] {
-        eventually("the budget to be used up", async || {
-            let (_, report) = fetch(gateway.get("/v1/usage").bearer_auth(SHOP)).await;
-            (report["budgets"][0]["used"]["delegations"] == 3).then_some(())
-        })
-        .await;
+        until_budget_has_used(gateway, 3).await;
         let refused = gateway.delegate(signed(SHOP, ask("worker", "go"))).await.unwrap_err();
         assert_eq!(error_info(&refused).reason, "BUDGET_EXCEEDED");
         until_ledger_is(gateway, SHOP, total(3000, 300, 3, "0.0009")).await;
+    }
+}
+
+#[tokio::test]
+async fn a_replica_that_lives_gives_a_store_that_restarts_empty_its_budgets_back() {
+    let (mut valkey, worker) = (Valkey::start().await, worker().await);
+    let config = with_callers(&worker, json!({"delegations": 3, "per": "3650d"}), json!({"valkey_url": valkey.url()}));
+    let survivor = Gateway::start(&config).await;
+    for used in [1, 2, 3] {
+        survivor.delegate(signed(SHOP, ask("worker", "go"))).await.unwrap();
+        // The second is spent while the store has less than was known, and the others before it loses them.
+        if used != 2 {
+            let witness = Gateway::start(&config).await;
+            until_budget_has_used(&witness, used).await;
+            drop(witness);
+            valkey.restart_empty().await;
+        }
+    }
+    let newcomer = Gateway::start(&config).await;
+    until_budget_has_used(&newcomer, 3).await;
+    for gateway in [&survivor, &newcomer] {
+        let refused = gateway.delegate(signed(SHOP, ask("worker", "go"))).await.unwrap_err();
+        assert_eq!(error_info(&refused).reason, "BUDGET_EXCEEDED");
     }
 }
 

@@ -28,9 +28,10 @@ pub(super) fn routes(engine: &Engine) -> Router {
 }
 
 async fn complete(State(engine): State<Engine>, request: Request) -> Result<Response, Failure> {
-    let (origin, completion) = chat::read(&engine, request, request::parse).await?;
+    let (mut origin, completion) = chat::read(&engine, request, request::parse).await?;
     let Completion { mut request, transcript, streams, includes_usage } = completion;
     request.request_id = request::idempotency_key(&origin.headers)?;
+    origin.options.is_retried_unasked = true;
     let (retries, model) = (request::retries(&origin.headers), request.agent.clone());
     let mut turn = engine.chats().recognise(&origin.caller, transcript, retries, &mut request).await?;
     let window = Window::open(&engine, origin, request, if streams { Manner::Live } else { Manner::Whole }).await;

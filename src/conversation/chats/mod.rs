@@ -56,6 +56,7 @@ impl Chats {
         request: &mut DelegateRequest,
     ) -> Result<ChatTurn> {
         self.registry.agent(caller, &request.agent)?;
+        self.changes.check_room()?;
         let user = if request.user.is_empty() { &caller.user } else { &request.user };
         let is_one_person = !user.is_empty();
         let mut digest = Digest::of(&[&caller.name, &caller.user, user, &request.agent]);
@@ -71,7 +72,7 @@ impl Chats {
         self.check_retry(digest.key("chat-attempts"), retries).await.map_err(|error| error.of_agent(&request.agent))?;
 
         let bookmark = match key.clone() {
-            Some(key) => self.take(key, id.clone(), &request.agent).await,
+            Some(key) => self.take(key, id.clone(), &request.agent, is_one_person).await,
             None => None,
         };
         let taken = key.map(|key| (key, id));
@@ -86,10 +87,14 @@ impl Chats {
         let may_begin = match retries {
             Retries::Unknown => true,
             Retries::Silent => !self.unanswered.lock().take(&key, Instant::now()),
+            Retries::Counted(0) => {
+                self.changes.insist(key, attempts::LIFETIME, |attempts: &mut Attempts| attempts.begin(0, runtime::seconds()));
+                true
+            }
+            Retries::Counted(_) if !self.cluster.is_written_by_replicas(&key).await => return Err(changes::silent()),
             Retries::Counted(count) => {
                 let begin = move |attempts: &mut Attempts| attempts.begin(count, runtime::seconds());
-                let change = self.changes.start(key, attempts::LIFETIME, begin);
-                count == 0 || change.found().await?
+                self.changes.start(key, attempts::LIFETIME, begin).found().await?
             }
         };
         let message = "this is a retry of a request that may have run, and it was not sent again; raise the client's \
@@ -97,8 +102,13 @@ impl Chats {
         if may_begin { Ok(()) } else { Err(Error::new(Reason::DeliveryUnknown, message)) }
     }
 
-    async fn take(&self, key: String, id: String, agent: &str) -> Option<Bookmark> {
-        self.await_replicas().await;
+    async fn take(&self, key: String, id: String, agent: &str, is_one_person: bool) -> Option<Bookmark> {
+        if is_one_person {
+            self.await_replicas().await;
+        } else if !self.cluster.is_written_by_replicas(&key).await {
+            tracing::warn!(agent, "a chat goes on in a new context, since another replica may know of one like it");
+            return None;
+        }
         let taking = self.change(key, move |bookmark| bookmark.take(&id).then(|| bookmark.clone()));
         let unknown = |error: &Error| tracing::warn!(agent, %error, "a chat goes on in a new context");
         let bookmark = taking.found().await.inspect_err(unknown).ok()??;
@@ -161,9 +171,8 @@ impl ChatTurn {
     fn arrive(&mut self, new: Bookmark) {
         let (mut digest, is_one_person) = (self.digest.clone(), self.is_one_person);
         digest.add_reply(self.reply.take().unwrap_or_default());
-        self.chats.change(digest.key("chat"), move |bookmark| {
-            bookmark.arrive(&new, is_one_person, runtime::seconds() / 3600)
-        });
+        let arrive = move |bookmark: &mut Bookmark| bookmark.arrive(&new, is_one_person, runtime::seconds() / 3600);
+        self.chats.changes.insist(digest.key("chat"), self.chats.registry.config().journal.retention_age.0, arrive);
     }
 
     /// The message did not reach the agent, so the same request may be made again.
@@ -174,7 +183,7 @@ impl ChatTurn {
         if let Retries::Counted(count) = self.retries {
             let wait = error.retry_after().unwrap_or_default();
             let expect = move |attempts: &mut Attempts| attempts.expect_again(count, wait, runtime::seconds());
-            self.chats.changes.start(self.digest.key("chat-attempts"), attempts::LIFETIME, expect);
+            self.chats.changes.insist(self.digest.key("chat-attempts"), attempts::LIFETIME, expect);
         }
     }
 }

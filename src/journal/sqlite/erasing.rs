@@ -13,7 +13,8 @@ use super::{Sqlite, Workers, rows};
 use crate::error::{Reason, Result};
 use crate::journal::{Batch, Erasing, Record, Redaction};
 
-/// A rebuild holds up every write, so a file that is larger gets one only if it was written with no `secure_delete`.
+/// A rebuild holds up every write, so that of a larger file is [put off](rebuild_if_put_off) and serves many erasures,
+/// unless the file was written with no `secure_delete`.
 const ALWAYS_REBUILT: i64 = 32 << 20;
 
 #[async_trait]
@@ -87,19 +88,67 @@ fn owe_a_scrub(db: &Connection) -> rusqlite::Result<()> {
 
 /// Does nothing unless something has been erased since the last scrub. It runs outside any transaction.
 pub(super) fn scrub(db: &Connection) -> rusqlite::Result<()> {
-    let is_owed = |chore: &str| db.prepare_cached("SELECT 1 FROM chores WHERE name = ?")?.exists([chore]);
-    if !is_owed("scrub")? {
+    if !is_owed(db, "scrub")? {
         return Ok(());
     }
     let size = "SELECT page_size * page_count FROM pragma_page_size, pragma_page_count";
     let is_small = db.query_row(size, [], |row| row.get::<_, i64>(0))? <= ALWAYS_REBUILT;
-    if is_small || is_owed("rebuild")? {
-        db.pragma_update(None, "temp_store", if is_small { "MEMORY" } else { "FILE" })?;
-        db.execute_batch("VACUUM; DELETE FROM chores WHERE name = 'rebuild'")?;
+    if is_small || is_owed(db, "rebuild")? {
+        rebuild(db, if is_small { "MEMORY" } else { "FILE" })?;
+    } else {
+        db.execute_batch("INSERT OR IGNORE INTO chores VALUES ('rebuild later')")?;
     }
+    cut_back_the_log(db)?;
+    db.execute_batch("DELETE FROM chores WHERE name = 'scrub'")
+}
+
+/// Does the rebuild that scrubs of a large file have put off, if any. It runs outside any transaction.
+pub(super) fn rebuild_if_put_off(db: &Connection) -> rusqlite::Result<()> {
+    if is_owed(db, "rebuild later")? {
+        rebuild(db, "FILE")?;
+        cut_back_the_log(db)?;
+        db.execute_batch("DELETE FROM chores WHERE name = 'rebuild later'")?;
+    }
+    Ok(())
+}
+
+fn is_owed(db: &Connection, chore: &str) -> rusqlite::Result<bool> {
+    db.prepare_cached("SELECT 1 FROM chores WHERE name = ?")?.exists([chore])
+}
+
+fn rebuild(db: &Connection, temp_store: &str) -> rusqlite::Result<()> {
+    db.pragma_update(None, "temp_store", temp_store)?;
+    db.execute_batch("VACUUM; DELETE FROM chores WHERE name = 'rebuild'")
+}
+
+fn cut_back_the_log(db: &Connection) -> rusqlite::Result<()> {
     if db.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0))? {
         let why = "another program is reading the file".to_owned();
         return Err(rusqlite::Error::SqliteFailure(ffi::Error::new(ffi::SQLITE_BUSY), Some(why)));
     }
-    db.execute_batch("DELETE FROM chores WHERE name = 'scrub'")
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::file::{Opened, Place};
+    use super::*;
+
+    #[test]
+    fn a_piece_that_is_left_in_a_large_file_goes_with_the_rebuild_that_was_put_off() {
+        let folder = tempfile::TempDir::new().unwrap();
+        let place = Place::new(folder.path());
+        let Opened { writer: db, .. } = place.open().unwrap();
+        let holds_it = || memchr::memmem::find(&std::fs::read(&place.file).unwrap(), b"xyzzyplugh").is_some();
+        db.execute_batch(&format!(
+            "CREATE TABLE filler (value); INSERT INTO filler VALUES (zeroblob({ALWAYS_REBUILT}));
+             PRAGMA secure_delete = OFF;
+             INSERT INTO filler VALUES ('a piece of xyzzyplugh'), (0); DELETE FROM filler WHERE rowid = 2"
+        ))
+        .unwrap();
+        owe_a_scrub(&db).and_then(|()| scrub(&db)).unwrap();
+        assert!(holds_it());
+        rebuild_if_put_off(&db).unwrap();
+        assert!(!holds_it() && !is_owed(&db, "rebuild later").unwrap());
+    }
 }

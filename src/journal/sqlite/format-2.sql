@@ -81,5 +81,6 @@ CREATE TABLE IF NOT EXISTS entries (
 
 CREATE INDEX IF NOT EXISTS entries_by_expiry ON entries (expires);
 
--- What erasures are owed: 'scrub' until the files have been cleared, and 'rebuild' in a file that has never been.
+-- What erasures are owed: 'scrub' until the files have been cleared, 'rebuild' in a file that has never been, and
+-- 'rebuild later' in one that was too large to rebuild at once.
 CREATE TABLE IF NOT EXISTS chores (name TEXT PRIMARY KEY) STRICT, WITHOUT ROWID;

@@ -20,6 +20,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use rusqlite::Connection;
+use tokio::time::Instant;
 
 use self::file::{Opened, Place};
 use self::worker::{Survives, Worker};
@@ -34,6 +35,8 @@ use crate::proto::RemoteCancel;
 const SWEEP_EVERY: Duration = Duration::from_secs(1);
 /// One sweep in this many finishes an erasure whose scrub failed, or was cut short.
 const SCRUB_EVERY: u64 = 60;
+/// How often a large file is rebuilt, if something has been erased from it.
+const REBUILD_EVERY: Duration = Duration::from_secs(3600);
 const OPEN_PATIENCE: Duration = Duration::from_secs(10);
 
 /// Commits that were not synced are lost only with the machine, so an epoch is one boot. Where the system does not name
@@ -153,7 +156,7 @@ impl Sqlite {
 }
 
 async fn sweep(database: Weak<Database>, age: Duration, size: usize) {
-    let mut was_failing = false;
+    let (mut was_failing, mut next_rebuild) = (false, Instant::now());
     for round in 0_u64.. {
         tokio::time::sleep(SWEEP_EVERY).await;
         let Some(database) = database.upgrade() else { return };
@@ -169,6 +172,12 @@ async fn sweep(database: Weak<Database>, age: Duration, size: usize) {
         }
         if round.is_multiple_of(SCRUB_EVERY) {
             failure = failure.or(writer.run_alone(erasing::scrub).await.err());
+        }
+        if Instant::now() >= next_rebuild {
+            if let Err(error) = writer.run_alone(erasing::rebuild_if_put_off).await {
+                tracing::warn!(%error, "the rebuild of the journal's file after an erasure has not finished");
+            }
+            next_rebuild = Instant::now() + REBUILD_EVERY;
         }
         if let (Some(error), false) = (&failure, was_failing) {
             tracing::warn!(%error, "old delegations cannot be removed, or new ones indexed");

@@ -1,18 +1,25 @@
 //! Erases from Valkey. Its snapshots and its append-only file are its operator's to rewrite.
 
+use std::collections::BTreeSet;
+use std::time::Duration;
+
 use async_trait::async_trait;
 use prost::Message;
+use tokio::time::Instant;
 use uuid::Uuid;
 
-use super::Valkey;
-use super::scripts::{ERASE, REWRITE};
+use super::scripts::{ERASE, REWRITE, TRANSIT};
 use super::server::millis;
 use super::staging::Staging;
+use super::{NO_ARGS, Valkey};
+use crate::backoff::Backoff;
 use crate::error::{Reason, Result};
 use crate::journal::{Erasing, Redaction, Store};
 
 /// How often a rewrite begins again because another one came between.
 const ATTEMPTS: usize = 32;
+/// How long the large values that are in transit get to arrive, before they are removed.
+const TRANSIT_PATIENCE: Duration = Duration::from_secs(5);
 
 #[async_trait]
 impl Erasing for Valkey {
@@ -36,6 +43,19 @@ impl Erasing for Valkey {
             }
         }
         Err(self.server.error("has too many erasures under one delegation at once; try again"))
+    }
+
+    /// A reader or a writer of a large value has a copy of it under a key of its own, which may be of erased work.
+    async fn scrub(&self) -> Result<()> {
+        let (mut backoff, until) = (Backoff::up_to(TRANSIT_PATIENCE / 20), Instant::now() + TRANSIT_PATIENCE);
+        let mut copies: Vec<String> = self.server.run(&TRANSIT, NO_ARGS).await?;
+        while !copies.is_empty() {
+            backoff.wait().await;
+            let overdue = if Instant::now() < until { &[][..] } else { &copies[..copies.len().min(1024)] };
+            let left: BTreeSet<String> = self.server.run(&TRANSIT, overdue).await?;
+            copies.retain(|key| left.contains(key));
+        }
+        Ok(())
     }
 }
 

@@ -42,4 +42,5 @@ scripts! {
     SUMMARY = "summary";
     SWAP_CLOSING = "jobs", "swap_closing";
     SWEEP = "protobuf", "sweep";
+    TRANSIT = "staging", "transit";
 }

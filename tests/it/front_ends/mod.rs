@@ -2,6 +2,7 @@
 
 mod ag_ui;
 mod inbox;
+mod outages;
 mod recognition;
 mod replies;
 mod retries;

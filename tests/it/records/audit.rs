@@ -73,3 +73,18 @@ async fn a_flood_of_refusals_is_summarised_and_no_log_level_silences_the_audit()
     assert_eq!(lines.iter().map(|line| line["count"].as_u64().unwrap_or(1)).sum::<u64>(), 300);
     assert!(lines.iter().any(|line| line["action"] == "refusals" && line["peer"] == "127.0.0.1"));
 }
+
+#[tokio::test]
+async fn an_erasure_is_audited_before_it_has_ended_and_again_if_it_fails() {
+    let stage = Stage::new(Kept::OnAReplica).await;
+    let id = stage.run(SHOP, json!({"text": "hi", "user": "ann"})).await;
+    stage.desk().process.signal("STOP");
+    let actions = || audited(&stage.gateway).into_iter().map(|line| line["action"].clone()).collect::<Vec<_>>();
+    let erase = stage.gateway.http_client().delete(stage.gateway.url(&format!("/v1/delegations/{id}")));
+    let erase_user = stage.gateway.post("/v1/users/ann:erase", json!({}));
+    for request in [erase, erase_user] {
+        assert_eq!(fetch(request.bearer_auth(SHOP)).await.0, 503);
+    }
+    until("the lines", || actions().len() == 4).await;
+    assert_eq!(actions(), ["erase", "erase_failed", "erase_user", "erase_failed"]);
+}

@@ -33,17 +33,7 @@ impl Stage {
 
 #[tokio::test]
 async fn erasing_a_running_child_stops_it_and_leaves_no_copy_in_the_lanes_above() {
-    erase_a_running_child(&[Kept::Memory, Kept::Sqlite, Kept::OnAReplica]).await;
-}
-
-#[tokio::test]
-#[ignore = "a known fault: now and then Valkey still holds the text when the erasure returns"]
-async fn erasing_a_running_child_leaves_no_copy_in_valkey() {
-    erase_a_running_child(&[Kept::Valkey]).await;
-}
-
-async fn erase_a_running_child(places: &[Kept]) {
-    for &kept in places {
+    for kept in EVERYWHERE {
         let stage = Stage::new(kept).await;
         let under = |token: &str, text: &str| json!({"text": text, "parent": {"token": token}});
         let (top_stream, top, token) = stage.hold(SHOP, json!({"text": "hold top"})).await;
@@ -142,5 +132,41 @@ async fn a_retry_of_erased_work_does_not_run_it_again() {
         let (_, retried) = fetch(stage.sending(SHOP, "delegate", request)).await;
         assert!(retried["error"]["message"].as_str().unwrap().contains("erased"), "{kept:?} {retried}");
         assert_eq!((stage.agent.messages(), stage.erase(SHOP, &id).await.0), (1, 404));
+    }
+}
+
+#[tokio::test]
+async fn an_erasure_takes_the_copies_that_were_left_on_their_way_through_valkey() {
+    let stage = Stage::new(Kept::Valkey).await;
+    let id = stage.run(SHOP, json!({"text": PLANTED})).await;
+    // As a reader of a large value leaves one, if it stalls or is killed.
+    let mut server = tokio::net::TcpStream::connect(stage.valkey.as_ref().unwrap().address).await.unwrap();
+    let commands = format!("SET baton:staged:left {PLANTED}\r\nSADD baton:transit baton:staged:left\r\n");
+    server.write_all(commands.as_bytes()).await.unwrap();
+    within("the copy", server.read_exact(&mut [0; 9])).await.unwrap();
+    assert_eq!(stage.erase(SHOP, &id).await.0, 200);
+    assert!(!stage.store_holds(PLANTED).await);
+}
+
+#[tokio::test]
+async fn an_erased_turn_leaves_the_snapshots_of_later_turns_and_the_lanes_above_them() {
+    for kept in EVERYWHERE {
+        let stage = Stage::new(kept).await;
+        let (stream, top, token) = stage.hold(SHOP, json!({"text": "hold top"})).await;
+        let first = stage.run(SHOP, json!({"text": format!("recall {PLANTED}")})).await;
+        let task_id = &stage.get(SHOP, &first).await.1["taskId"];
+        let later =
+            stage.run(SHOP, json!({"text": "recall spared", "taskId": task_id, "parent": {"token": token}})).await;
+        stage.gate.open();
+        stream.finish().await;
+        for id in [&later, &top] {
+            assert!(json!(stage.events(id).await).to_string().contains(PLANTED), "{kept:?}");
+        }
+        assert_eq!(stage.erase(SHOP, &first).await, (200, json!({"delegations": 1})), "{kept:?}");
+        for id in [&later, &top] {
+            let events = json!(stage.events(id).await).to_string();
+            assert!(events.contains("recall spared") && !events.contains(PLANTED), "{kept:?} {events}");
+        }
+        assert!(!stage.store_holds(PLANTED).await, "{kept:?}");
     }
 }

@@ -1,6 +1,7 @@
 //! Finding work, erasing it, and the audit of both, on every store.
 
 mod audit;
+mod contexts;
 mod erasure;
 mod kept;
 mod search;
@@ -8,7 +9,7 @@ mod search;
 use reqwest::{Method, RequestBuilder};
 use serde_json::{Value, json};
 
-use crate::support::wire::{chunk, status, task};
+use crate::support::wire::{CONTEXT_ID, TASK_ID, chunk, status, task};
 use crate::support::*;
 
 const ADMIN: &str = "admin-0123456789abcdef";
@@ -28,7 +29,8 @@ enum Kept {
 const EVERYWHERE: [Kept; 4] = [Kept::Memory, Kept::Sqlite, Kept::Valkey, Kept::OnAReplica];
 
 /// A gateway for the callers `admin`, `shop` and `bank`. Its agent goes by a message's first word: `hold` says the
-/// message and waits for `gate`, `ask` asks it back, `fail` fails with it, and anything else is echoed.
+/// message and waits for `gate`, `ask` asks it back, `fail` fails with it, `recall` asks for more after a snapshot with
+/// every such message, and anything else is echoed.
 struct Stage {
     agent: ScriptedAgent,
     gate: Gate,
@@ -46,11 +48,20 @@ impl Stage {
     async fn with(kept: Kept, journal: &str) -> Stage {
         let gate = Gate::new();
         let held = gate.clone();
+        let history = parking_lot::Mutex::new(Vec::new());
         let reply = move |received: &Received| {
             let (text, begun) = (received.text(), Reply::sse([task("working")]));
             match text.split(' ').next() {
                 Some("hold") => begun.then([chunk(text)]).wait(&held).then([status("completed")]),
                 Some("ask") => begun.then([status("input-required").says(text)]),
+                Some("recall") => {
+                    let mut history = history.lock();
+                    history.push(received.message().clone());
+                    let status_then = json!({"state": "TASK_STATE_WORKING"});
+                    let snapshot =
+                        json!({"id": TASK_ID, "contextId": CONTEXT_ID, "status": status_then, "history": *history});
+                    Reply::sse([]).then_result(json!({"task": snapshot})).then([status("input-required").says("And?")])
+                }
                 Some("fail") => begun.then([status("failed").says("Out of marmalade")]),
                 _ => begun.then([chunk(format!("echo {text}")), status("completed")]),
             }

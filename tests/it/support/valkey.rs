@@ -50,6 +50,13 @@ impl Valkey {
         self.process.kill();
     }
 
+    /// Like [`restart`](Self::restart), with none of its data.
+    pub(crate) async fn restart_empty(&mut self) {
+        self.kill();
+        self.folder = TempDir::new().unwrap();
+        self.restart().await;
+    }
+
     /// Kills it if it still runs, and starts it again at the same address.
     pub(crate) async fn restart(&mut self) {
         self.kill();

@@ -13,11 +13,11 @@ local is_whole = call('XLEN', draft) == tonumber(pages)
 if verb == 'add' then
   if is_whole then
     call('XADD', draft, last .. '-0', 'events', unstaged(value))
-    call('PEXPIRE', draft, STAGED_FOR)
+    in_transit(draft)
   end
   return false
 elseif verb == 'drop' or not is_whole or revision ~= value or stored_last < tonumber(last) then
-  call('UNLINK', draft)
+  let_go(draft)
   return verb == 'drop' and 1 or 0
 end
 
@@ -27,5 +27,6 @@ end
 call('UNLINK', events)
 call('RENAME', draft, events)
 call('PERSIST', events)
+let_go(draft)
 call('HINCRBY', key, 'revision', 1)
 return 1

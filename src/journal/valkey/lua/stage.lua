@@ -7,10 +7,10 @@ if verb == 'put' then
     return redis.error_reply('ERR a large value expired on its way in')
   end
   call('SETRANGE', key, at, piece)
-  call('PEXPIRE', key, STAGED_FOR)
+  in_transit(key)
 elseif verb == 'get' then
   return call('GETRANGE', key, at, at + piece - 1)
 else
-  call('UNLINK', key)
+  let_go(key)
 end
 return ''

@@ -1,6 +1,18 @@
 -- A large value travels in pieces, through a key of its own that expires: staged:NAME. See staging.rs.
 local UNCLAIMED, STAGED_FOR = 1048576, 60000
 
+-- Lets a key that holds a copy expire, and lists it in the set `transit`, so that an erasure can find it.
+local function in_transit(key)
+  call('PEXPIRE', key, STAGED_FOR)
+  call('SADD', prefix .. 'transit', key)
+  call('PEXPIRE', prefix .. 'transit', STAGED_FOR)
+end
+
+local function let_go(key)
+  call('UNLINK', key)
+  call('SREM', prefix .. 'transit', key)
+end
+
 -- The value that an argument names, or the argument itself. No protobuf begins with a zero.
 local function unstaged(argument)
   if string.byte(argument) ~= 0 then
@@ -21,7 +33,8 @@ local function staged(value, room, name)
   end
   if #value <= tonumber(room) then
     even_if_full()
-    call('SET', prefix .. 'staged:' .. name, value, 'PX', STAGED_FOR)
+    call('SET', prefix .. 'staged:' .. name, value)
+    in_transit(prefix .. 'staged:' .. name)
   end
   return '\0' .. #value
 end
