@@ -1,156 +1,165 @@
-"""The contenders, the agent behind them, and the load in front."""
+"""Starting a contender afresh, with the agent behind it."""
 
 import json
-import socket
+import subprocess
 import tempfile
-import time
-import urllib.request
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from processes import PATIENCE, Failed, Process, started
+from bench import DIRECT, DOORS, HERE, Bench, Contender, installed
+from gateway import Gateway
+from processes import Failed, Process, free_port, started
 
-HERE = Path(__file__).resolve().parent
-BATON, RUST, PYTHON, NGINX = ALL = ("Baton", "Rust SDK", "Python SDK", "nginx")
-DIRECT = "no gateway"
-
-# The fields of `Plan` in rig/src/bin/load/main.rs.
-Plan = dict[str, Any]
+Config = dict[str, Any]
 
 
-@dataclass(frozen=True)
-class Bench:
-    """The programs, and how they are run."""
-
-    baton: Path
-    rig: Path
-    python: Path
-    nginx: Path
-    gateway_cpus: list[int]
-    other_cpus: list[int]
-    rounds: int
-    soak_seconds: float
+def exposed(agents: list[Config]) -> Config:
+    return {"agents": {"bench": {**agents[0], "expose": True}}}
 
 
 @dataclass(frozen=True)
-class Run:
-    """What one load saw, and what it cost the gateway. Delays are in microseconds."""
+class Setup:
+    """What is behind the contender."""
 
-    calls: int
-    seconds: float
-    most_open: int
-    delay_p50: int
-    delay_p99: int
-    delay_max: int
-    cpu: float
-    most_memory: int
+    # The agent is behind an nginx that ends TLS. Only Baton and nginx are told to trust it.
+    tls: bool = False
+    agents: int = 1
+    # Baton's config, from how each agent is reached.
+    config: Callable[[list[Config]], Config] = exposed
+
+
+PLAIN = Setup()
 
 
 @dataclass(frozen=True)
-class Gateway:
-    """A running contender, with an agent of its own."""
+class Site:
+    """A temporary folder, and the processes that end with it."""
 
     bench: Bench
-    name: str
-    process: Process
-    port: int
-    agent_port: int
-    http_port: int
+    folder: Path
+    stack: ExitStack
 
-    def load(self, plan: Plan) -> Run:
-        return self.loads([plan])[0]
+    def gateway(self, *command: str | Path, **env: str) -> Process:
+        return self.stack.enter_context(started(command, self.bench.gateway_cpus, self.folder / "gateway.log", env))
 
-    def loads(self, plans: list[Plan]) -> list[Run]:
-        """Runs the plans side by side."""
-        with ExitStack() as stack:
-            cpu, memory, loads = self.process.cpu(), 0, []
-            for index, plan in enumerate(plans):
-                plan = {"callers": 1, "calls": 1, "port": self.port, "sse": self.name in (NGINX, DIRECT), **plan}
-                command = [str(self.bench.rig / "load"), json.dumps(plan)]
-                log = self.process.log.with_name(f"load-{index}.log")
-                loads.append(stack.enter_context(started(command, self.bench.other_cpus, log)))
-            deadline = time.monotonic() + PATIENCE + max(plan.get("seconds", 0) for plan in plans)
-            while None in (codes := [load.popen.poll() for load in loads]) and not any(codes):
-                if time.monotonic() > deadline:
-                    raise Failed(f"{self.name} did not finish {plans}")
-                memory = max(memory, self.process.memory())
-                time.sleep(0.05)
-            for plan, load, code in zip(plans, loads, codes, strict=True):
-                if code:
-                    raise Failed(f"{self.name} failed {plan}: {load.log.read_text()}")
-            cpu = self.process.cpu() - cpu
-            return [Run(**json.loads(load.log.read_text()), cpu=cpu, most_memory=memory) for load in loads]
-
-    def agent_stat(self, name: str) -> int:
-        return int(json.loads(get(self.agent_port, "/stats"))[name])
-
-    def metric(self, name: str) -> int:
-        """The sum of one of Baton's metrics over its labels."""
-        lines = get(self.http_port, "/metrics").splitlines()
-        return sum(int(line.split()[-1]) for line in lines if line.startswith((f"{name} ", f"{name}{{")))
-
-
-def get(port: int, path: str) -> str:
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with direct.open(f"http://127.0.0.1:{port}{path}", timeout=PATIENCE) as response:
-        return str(response.read().decode())
+    def beside(self, name: str, *command: str | Path) -> Process:
+        """Starts a process whose CPU is not the gateway's."""
+        return self.stack.enter_context(started(command, self.bench.other_cpus, self.folder / f"{name}.log"))
 
 
 @contextmanager
-def running(bench: Bench, name: str) -> Iterator[Gateway]:
-    """Starts an agent and a contender afresh."""
+def new_site(bench: Bench) -> Iterator[Site]:
     with ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="baton-bench-")))
+        yield Site(bench, Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="baton-bench-"))), stack)
 
-        def start(*command: str | Path, **env: str) -> Process:
-            return stack.enter_context(started(command, bench.gateway_cpus, folder / f"{name}.log", env))
 
-        agent = stack.enter_context(started([bench.rig / "agent"], bench.other_cpus, folder / "agent.log"))
-        agent_port, http_port = port_of(agent), 0
-        url = f"http://127.0.0.1:{agent_port}"
-        if name == BATON:
-            listen = ["--grpc", "127.0.0.1:0", "--http", "127.0.0.1:0"]
-            flags = [*listen, "--agent", f"bench={url}", "--state-dir", str(folder / "state")]
-            process = start(bench.baton, "serve", *flags, OTEL_EXPORTER_OTLP_ENDPOINT=url)
-            port, http_port = (int(process.printed(rf'"{door}":"[\d.]+:(\d+)"')[1]) for door in ("grpc", "http"))
-        elif name == RUST:
-            process = start(bench.rig / "bridge", url)
-            port = port_of(process)
-        elif name == PYTHON:
-            process = start(bench.python, HERE / "bridge.py", url, PYTHONPATH=str(HERE.parent / "proto"))
-            port = port_of(process)
-        elif name == NGINX:
-            port = write_nginx_config(folder / "nginx.conf", agent_port, len(bench.gateway_cpus))
-            process = start(bench.nginx, "-e", "stderr", "-p", folder, "-c", "nginx.conf")
-            process.until(lambda: len(process.pids()) > len(bench.gateway_cpus))
+@contextmanager
+def running(bench: Bench, contender: Contender, setup: Setup = PLAIN) -> Iterator[Gateway]:
+    with new_site(bench) as site:
+        agents = [site.beside(f"agent-{index}", bench.rig / "agent") for index in range(setup.agents)]
+        agent_ports = [port_of(agent) for agent in agents]
+        urls = [behind_tls(site, port) if setup.tls else f"http://127.0.0.1:{port}" for port in agent_ports]
+        if contender.program == "baton":
+            trust = {"tls": {"ca_file": str(site.folder / "cert.pem")}} if setup.tls else {}
+            process, ports = baton(site, setup.config([{"url": url, **trust} for url in urls]), agent_ports[0])
         else:
-            process, port = agent, agent_port
-        gateway = Gateway(bench, name, process, port, agent_port, http_port)
+            process, port = (
+                (agents[0], agent_ports[0]) if contender == DIRECT else PEERS[contender.program](site, urls[0])
+            )
+            ports = {contender.door: port}
+        gateway = Gateway(bench, contender, process, ports, agent_ports)
         yield gateway
-        if name == BATON:
+        if contender.program == "baton":
             check_spans(gateway)
 
 
-def port_of(process: Process) -> int:
-    return int(process.printed(r"^(\d+)\n")[1])
-
-
-def write_nginx_config(path: Path, agent_port: int, workers: int) -> int:
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port: int = free.getsockname()[1]
-    config = (HERE / "nginx.conf").read_text()
-    for key, value in {"@PORT@": port, "@AGENT@": agent_port, "@WORKERS@": workers}.items():
-        config = config.replace(key, str(value))
-    path.write_text(config)
-    return port
+def baton(site: Site, config: Config, otlp_port: int) -> tuple[Process, dict[str, int]]:
+    (site.folder / "baton.yaml").write_text(json.dumps(config))
+    listen = ["--grpc", "127.0.0.1:0", "--http", "127.0.0.1:0"]
+    files: list[str | Path] = ["--config", site.folder / "baton.yaml", "--state-dir", site.folder / "state"]
+    otlp = f"http://127.0.0.1:{otlp_port}"
+    process = site.gateway(site.bench.baton, "serve", *listen, *files, OTEL_EXPORTER_OTLP_ENDPOINT=otlp)
+    grpc, http = (int(process.printed(rf'"{listener}":"[\d.]+:(\d+)"')[1]) for listener in ("grpc", "http"))
+    return process, dict.fromkeys(DOORS, http) | {"grpc": grpc}
 
 
 def check_spans(gateway: Gateway) -> None:
     """A span that is dropped is not paid for, which would flatter Baton."""
     handoffs = gateway.metric("baton_handoffs_started_total")
     gateway.process.stop()
-    if (spans := gateway.agent_stat("spans")) < handoffs * 0.99:
+    if (spans := sum(gateway.agent_stats("spans"))) < handoffs * 0.99:
         raise Failed(f"Baton exported {spans} spans for {handoffs} handoffs")
+
+
+def rust_bridge(site: Site, url: str) -> tuple[Process, int]:
+    process = site.gateway(site.bench.rig / "bridge", url)
+    return process, port_of(process)
+
+
+def python_bridge(site: Site, url: str) -> tuple[Process, int]:
+    python = installed("py-1.0") / "bin/python"
+    process = site.gateway(python, HERE / "bridge.py", url, PYTHONPATH=str(HERE.parent / "proto"))
+    return process, port_of(process)
+
+
+def nginx(site: Site, url: str) -> tuple[Process, int]:
+    port, workers = free_port(), len(site.bench.gateway_cpus)
+    process = site.gateway(*nginx_command(site.folder / "nginx", f"127.0.0.1:{port}", url, workers))
+    process.until(lambda: len(process.pids()) > workers)
+    return process, port
+
+
+def litellm(site: Site, url: str) -> tuple[Process, int]:
+    """With no database, no key and no access log, which is LiteLLM at its cheapest."""
+    card = {"name": "bench", "url": url, "protocolVersion": "1.0", "capabilities": {"streaming": True}}
+    config = {"agents": [{"agent_name": "bench", "agent_card_params": card}], "litellm_settings": {"telemetry": False}}
+    (site.folder / "litellm.yaml").write_text(json.dumps(config))
+    port = free_port()
+    flags = ["--host", "127.0.0.1", "--port", str(port), "--num_workers", str(len(site.bench.gateway_cpus))]
+    command = [installed("py-litellm") / "bin/litellm", "--config", site.folder / "litellm.yaml"]
+    process = site.gateway(*command, *flags, "--telemetry", "False", HOME=str(site.folder), **LITELLM_OFFLINE)
+    process.listening(port)
+    return process, port
+
+
+# LiteLLM would otherwise fetch these from the internet.
+LITELLM_OFFLINE = {"LITELLM_LOCAL_MODEL_COST_MAP": "True"}
+PEERS = {"rust": rust_bridge, "python": python_bridge, "nginx": nginx, "litellm": litellm}
+
+
+def port_of(process: Process) -> int:
+    return int(process.printed(r"^(\d+)\n")[1])
+
+
+def behind_tls(site: Site, agent_port: int) -> str:
+    """Starts a TLS terminator with a new certificate, and gives its URL."""
+    key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-keyout", "key.pem"]
+    names = ["-subj", "/CN=bench", "-addext", "subjectAltName=IP:127.0.0.1", "-addext", "basicConstraints=CA:FALSE"]
+    command = ["openssl", "req", "-x509", *key, *names, "-out", "cert.pem"]
+    subprocess.run(command, check=True, capture_output=True, cwd=site.folder)
+    port, url = free_port(), f"http://127.0.0.1:{agent_port}"
+    terminator = nginx_command(site.folder / "terminator", f"127.0.0.1:{port} ssl", url, 1)
+    site.beside("terminator", *terminator).listening(port)
+    return f"https://127.0.0.1:{port}"
+
+
+TERMINATOR = {
+    "CERTIFICATE": "ssl_certificate ../cert.pem; ssl_certificate_key ../key.pem;",
+    # The agent's card names the address that it was asked at.
+    "FORWARDED": "proxy_set_header Host $http_host; proxy_set_header X-Forwarded-Proto https;",
+}
+
+
+def nginx_command(folder: Path, listen: str, url: str, workers: int) -> list[str | Path]:
+    scheme, _, upstream = url.partition("://")
+    values = {"LISTEN": listen, "SCHEME": scheme, "AGENT": upstream, "WORKERS": str(workers)}
+    values |= TERMINATOR if listen.endswith("ssl") else dict.fromkeys(TERMINATOR, "")
+    config = (HERE / "nginx.conf").read_text()
+    for key, value in values.items():
+        config = config.replace(f"@{key}@", value)
+    folder.mkdir()
+    (folder / "nginx.conf").write_text(config)
+    return [installed("nginx"), "-e", "stderr", "-p", folder, "-c", "nginx.conf"]

@@ -2,6 +2,7 @@
 
 import os
 import re
+import socket
 import subprocess
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -50,6 +51,13 @@ class Process:
     def printed(self, pattern: str) -> re.Match[str]:
         return self.until(lambda: re.search(pattern, self.log.read_text(), re.MULTILINE))
 
+    def listening(self, port: int) -> None:
+        def accepts() -> bool:
+            with socket.socket() as client:
+                return client.connect_ex(("127.0.0.1", port)) == 0
+
+        self.until(accepts)
+
     def stop(self) -> None:
         self.popen.terminate()
         try:
@@ -57,6 +65,11 @@ class Process:
         except subprocess.TimeoutExpired:
             self.popen.kill()
             self.popen.wait()
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return int(free.getsockname()[1])
 
 
 @contextmanager

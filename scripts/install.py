@@ -90,7 +90,7 @@ def packages(name: str) -> Path:
     def python(folder: Path) -> None:
         run(sys.executable, "-m", "venv", folder)
         # A framework has up to 150 packages, most of whose code never runs.
-        shortcuts = ["--no-deps", "--no-compile"] if name in FRAMEWORKS else []
+        shortcuts = ["--no-deps", "--no-compile"] if name in (*FRAMEWORKS, "py-litellm") else []
         run(folder / "bin/pip", "install", "--quiet", *shortcuts, *pins)
 
     def node(folder: Path) -> None:

@@ -26,6 +26,8 @@ use futures_util::future::join_all;
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::access::Guard;
+#[cfg(any(test, fuzzing))]
+pub(crate) use self::access::fuzz::ticket as fuzz_ticket;
 use self::listener::{Listener, Site, Tls};
 use crate::config::Config;
 use crate::engine::Engine;

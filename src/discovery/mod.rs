@@ -1,6 +1,8 @@
 //! Finds agents in Kubernetes, and keeps the engine's list of them current. While the API server is away, the last view
 //! serves.
 
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod services;
 #[cfg(test)]
 mod tests;

@@ -2,6 +2,8 @@
 
 mod discovered;
 mod erasure;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod lookup;
 mod search;
 

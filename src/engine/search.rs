@@ -61,7 +61,7 @@ pub(super) fn within_sight(caller: &Caller, mut filter: Filter) -> Option<Filter
     Some(filter)
 }
 
-fn filter_of(request: ListDelegationsRequest) -> Result<Filter> {
+pub(super) fn filter_of(request: ListDelegationsRequest) -> Result<Filter> {
     let until = request.until.map(|until| Position { micros: micros(until), id: String::new() });
     let trace_id = request.trace_id.to_ascii_lowercase();
     if !trace_id.is_empty() && (trace_id.len() != 32 || !trace_id.bytes().all(|byte| byte.is_ascii_hexdigit())) {

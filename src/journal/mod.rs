@@ -5,6 +5,8 @@ mod batch;
 mod durable;
 mod entries;
 mod erasing;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod job;
 mod listing;
 mod memory;

@@ -12,6 +12,8 @@ mod decompress;
 #[cfg(feature = "server")]
 mod document;
 mod failure;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod gate;
 mod http1;
 mod http2;

@@ -6,6 +6,8 @@
 
 mod collector;
 mod fields;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod json;
 mod protobuf;
 mod rope;

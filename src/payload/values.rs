@@ -60,7 +60,7 @@ fn check(what: &str, size: usize, weigh: impl FnOnce() -> usize) -> Result<usize
     Ok(weight)
 }
 
-fn weigh_json(json: &[u8], object: usize, item: usize, passed_on: &[&[u8]]) -> usize {
+pub(super) fn weigh_json(json: &[u8], object: usize, item: usize, passed_on: &[&[u8]]) -> usize {
     let (mut weight, mut depth, mut rest) = (0usize, 0usize, json);
     // The latest string, and the depth of the member that is being passed over.
     let (mut string, mut passing): (&[u8], _) = (&[], None);

@@ -41,6 +41,8 @@ pub(crate) use self::fingerprint::{fingerprint, message_fingerprint};
 use self::frameworks::Recognised;
 pub(crate) use self::frameworks::baton::{approval_request, decision_in, decision_in_words, is_approval_request};
 pub(crate) use self::frameworks::framework_of_card;
+#[cfg(any(test, fuzzing))]
+pub use self::frameworks::fuzz::frameworks as fuzz_frameworks;
 pub(crate) use self::frameworks::langgraph::{interrupts_in_thread, is_interrupt, lacks_interrupts};
 use self::lanes::Lanes;
 use self::output::{Numbering, Output};

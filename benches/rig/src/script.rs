@@ -21,6 +21,12 @@ pub struct Script {
     pub lanes: u64,
     /// What goes wrong halfway through the answer.
     pub fault: Option<Fault>,
+    /// How many model tokens it reports before the answer.
+    pub spends: u64,
+    /// It ends in a question, and the task waits for another turn.
+    pub asks: bool,
+    /// Makes each call's text different, as those of real users are.
+    pub nonce: u64,
 }
 
 /// A way for an agent to misbehave.
@@ -36,6 +42,15 @@ pub enum Fault {
 }
 
 impl Script {
+    /// The text of the message that asks for it. Fields that hold their default are left out.
+    pub fn text(&self) -> serde_json::Result<String> {
+        let mut fields = serde_json::to_value(self)?;
+        if let Some(fields) = fields.as_object_mut() {
+            fields.retain(|_, value| !(value.is_null() || *value == 0 || *value == false));
+        }
+        Ok(fields.to_string())
+    }
+
     /// Appends a token, without its stamp. It needs no escaping in JSON.
     pub fn write_token(&self, index: u64, out: &mut String) {
         const PADDING: &str = "abcdefghijklmnopqrstuvwxyzabcdefghijklmnopqrstuvwxyzabcdefghijkl";

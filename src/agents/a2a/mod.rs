@@ -7,6 +7,8 @@ pub(super) mod channel;
 pub(super) mod client;
 pub(crate) mod extension;
 mod failure;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod hosted;
 mod metered;
 mod profile;

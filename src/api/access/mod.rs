@@ -2,6 +2,8 @@
 
 mod audience;
 mod callers;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod jwt;
 mod peer;
 mod ticket;

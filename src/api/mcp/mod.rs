@@ -5,6 +5,8 @@ mod call;
 mod content;
 mod elicitation;
 mod form;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod progress;
 mod sign_in;
 mod streamable;

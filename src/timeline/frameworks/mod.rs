@@ -8,6 +8,8 @@ mod ag2;
 mod agno;
 pub(super) mod baton;
 mod beeai;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod kagent;
 pub(super) mod langgraph;
 mod pydantic_ai;

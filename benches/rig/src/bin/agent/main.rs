@@ -1,5 +1,6 @@
 //! An A2A 1.0 agent that costs next to nothing, and an OTLP sink. It prints its port.
 
+mod tasks;
 mod turn;
 
 use std::io;
@@ -7,11 +8,12 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use baton_bench::Result;
+use baton_bench::script::Script;
 use bytes::Bytes;
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full, StreamBody};
 use hyper::body::Incoming;
-use hyper::header::{CONTENT_TYPE, HeaderValue};
+use hyper::header::{CONTENT_TYPE, HOST, HeaderMap, HeaderValue};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Request, StatusCode};
@@ -19,6 +21,7 @@ use hyper_util::rt::TokioIo;
 use prost::Message;
 use serde_json::{Value, json};
 
+use crate::tasks::Task;
 use crate::turn::Turn;
 
 type Response = hyper::Response<UnsyncBoxBody<Bytes, io::Error>>;
@@ -29,30 +32,35 @@ static CANCELS: AtomicU64 = AtomicU64::new(0);
 fn main() -> Result {
     baton_bench::run(async {
         let listener = baton_bench::listen()?;
-        let port = listener.local_addr()?.port();
         loop {
             let (socket, _) = listener.accept().await?;
             socket.set_nodelay(true)?;
-            let service = service_fn(move |request| respond(request, port));
+            let service = service_fn(respond);
             // Copying chunks into one buffer lets a whole burst leave in one write.
             tokio::spawn(http1::Builder::new().writev(false).serve_connection(TokioIo::new(socket), service));
         }
     })
 }
 
-async fn respond(request: Request<Incoming>, port: u16) -> Result<Response> {
+async fn respond(request: Request<Incoming>) -> Result<Response> {
     let (head, body) = request.into_parts();
     let body = body.collect().await?.to_bytes();
     Ok(match head.uri.path() {
         "/" => call(&serde_json::from_slice(&body)?)?,
-        "/.well-known/agent-card.json" => whole("application/json", card(port).to_string()),
+        "/.well-known/agent-card.json" => whole("application/json", card(&head.headers)?.to_string()),
         "/v1/traces" => {
             let scopes = Export::decode(body)?.resources.into_iter().flat_map(|resource| resource.scopes);
             SPANS.fetch_add(scopes.map(|scope| scope.spans.len() as u64).sum(), Relaxed);
             whole("application/x-protobuf", String::new())
         }
         "/stats" => {
-            let stats = json!({"spans": SPANS.load(Relaxed), "cancels": CANCELS.load(Relaxed), "open": Turn::open()});
+            let stats = json!({
+                "spans": SPANS.load(Relaxed),
+                "cancels": CANCELS.load(Relaxed),
+                "tasks": tasks::started(),
+                "open": Turn::open(),
+                "waiting": tasks::waiting(),
+            });
             whole("application/json", stats.to_string())
         }
         _ => {
@@ -66,31 +74,41 @@ async fn respond(request: Request<Incoming>, port: u16) -> Result<Response> {
 fn call(request: &Value) -> Result<Response> {
     let (id, params) = (&request["id"], &request["params"]);
     let reply = |result: Value| json!({"jsonrpc": "2.0", "id": id, "result": result});
+    let error = |code: i32, message: &str| {
+        let error = json!({"jsonrpc": "2.0", "id": id, "error": {"code": code, "message": message}});
+        whole("application/json", error.to_string())
+    };
     let task_id = params["id"].as_str().unwrap_or_default();
     Ok(match request["method"].as_str().unwrap_or_default() {
         "SendStreamingMessage" => {
-            let script = serde_json::from_str(params["message"]["parts"][0]["text"].as_str().unwrap_or_default())?;
-            labelled("text/event-stream", StreamBody::new(Turn::new(id, script).into_frames()).boxed_unsync())
+            let message = &params["message"];
+            let script: Script = serde_json::from_str(message["parts"][0]["text"].as_str().unwrap_or_default())?;
+            let task = match message["taskId"].as_str() {
+                Some(task_id) => tasks::stop_waiting(task_id),
+                None => Some(Task::new(script.tokens, message["contextId"].as_str())),
+            };
+            let Some(task) = task else { return Ok(error(-32001, "No such task waits here")) };
+            labelled("text/event-stream", StreamBody::new(Turn::new(id, task, script).into_frames()).boxed_unsync())
         }
         "SubscribeToTask" => {
-            whole("text/event-stream", format!("data: {}\n\n", reply(json!({"task": turn::completed(task_id)?}))))
+            whole("text/event-stream", format!("data: {}\n\n", reply(json!({"task": tasks::snapshot(task_id)?}))))
         }
-        "GetTask" => whole("application/json", reply(turn::completed(task_id)?).to_string()),
+        "GetTask" => whole("application/json", reply(tasks::snapshot(task_id)?).to_string()),
         "CancelTask" => {
             CANCELS.fetch_add(1, Relaxed);
+            tasks::stop_waiting(task_id);
             let task = json!({"id": task_id, "status": {"state": "TASK_STATE_CANCELED"}});
             whole("application/json", reply(task).to_string())
         }
-        _ => {
-            let error = json!({"jsonrpc": "2.0", "id": id, "error": {"code": -32601, "message": "Method not found"}});
-            whole("application/json", error.to_string())
-        }
+        _ => error(-32601, "Method not found"),
     })
 }
 
-fn card(port: u16) -> Value {
-    let url = format!("http://127.0.0.1:{port}/");
-    json!({
+/// The card names the address that it was asked at, which may be that of a TLS terminator.
+fn card(headers: &HeaderMap) -> Result<Value> {
+    let scheme = headers.get("x-forwarded-proto").map_or(Ok("http"), HeaderValue::to_str)?;
+    let url = format!("{scheme}://{}/", headers.get(HOST).ok_or("the request names no host")?.to_str()?);
+    Ok(json!({
         "name": "bench",
         "description": "Plays the script that it is sent.",
         "version": "1",
@@ -99,7 +117,7 @@ fn card(port: u16) -> Value {
         "defaultInputModes": ["text/plain"],
         "defaultOutputModes": ["text/plain"],
         "skills": [],
-    })
+    }))
 }
 
 fn whole(media_type: &'static str, body: String) -> Response {

@@ -6,7 +6,6 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use baton_bench::Result;
 use baton_bench::script::{self, Fault, Script};
 use bytes::Bytes;
 use futures_util::{Stream, stream};
@@ -14,16 +13,16 @@ use hyper::body::Frame;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, sleep_until};
 
-const ARTIFACT_ID: &str = "5b0d8f0e-3c1a-4e57-9a44-6d2f7c1e8b90";
+use crate::tasks::{ARTIFACT_ID, Task};
+
 /// Long enough for the events before a cut to be written.
 const BEFORE_CUT: Duration = Duration::from_millis(10);
 
-static STARTED: AtomicU64 = AtomicU64::new(0);
 static OPEN: AtomicU64 = AtomicU64::new(0);
 
 pub struct Turn {
     script: Script,
-    task_id: String,
+    task: Task,
     /// An event's start, up to its result.
     envelope: String,
     /// The task and context ids, as JSON members.
@@ -40,18 +39,16 @@ enum Step {
     Lane(u64),
     Token(u64),
     Fault(Fault),
-    Completed,
+    Verdict,
     End,
 }
 
 impl Turn {
-    pub fn new(request_id: &Value, script: Script) -> Turn {
+    pub fn new(request_id: &Value, task: Task, script: Script) -> Turn {
         OPEN.fetch_add(1, Relaxed);
-        // The id ends with the number of tokens, so that a task can be told again with nothing kept.
-        let task_id = format!("{:08x}-7c3e-4d55-8f1e-{:012}", STARTED.fetch_add(1, Relaxed), script.tokens);
-        let ids = format!(r#""taskId":"{task_id}","contextId":"{}""#, context_of(&task_id));
+        let ids = format!(r#""taskId":"{}","contextId":"{}""#, task.id, task.context_id);
         let envelope = format!(r#"data: {{"jsonrpc":"2.0","id":{request_id},"result":"#);
-        Turn { script, task_id, envelope, ids, next: Step::Task, due: Instant::now() }
+        Turn { script, task, envelope, ids, next: Step::Task, due: Instant::now() }
     }
 
     /// How many are being streamed.
@@ -67,23 +64,27 @@ impl Turn {
     }
 
     async fn next_event(&mut self) -> Option<io::Result<String>> {
-        let (step, Script { tokens, lanes, gap_ms, fault, .. }) = (self.next, self.script);
+        let (step, Script { tokens, lanes, gap_ms, fault, spends, asks, .. }) = (self.next, self.script);
         self.next = match (step, fault) {
             (Step::Task, _) => Step::Working,
             (Step::Working, _) if lanes > 0 => Step::Lane(0),
             (Step::Lane(index), _) if index + 1 < 3 * lanes => Step::Lane(index + 1),
+            (Step::Working | Step::Lane(_), _) if tokens == 0 => Step::Verdict,
             (Step::Working | Step::Lane(_), _) => Step::Token(0),
             (Step::Token(index), Some(fault)) if index + 1 == tokens / 2 => Step::Fault(fault),
             (Step::Token(index), _) if index + 1 < tokens => Step::Token(index + 1),
-            (Step::Token(_), _) => Step::Completed,
+            (Step::Token(_), _) => Step::Verdict,
             (Step::Fault(Fault::Garbage), _) => Step::Token(tokens / 2),
-            (Step::Fault(_) | Step::Completed | Step::End, _) => Step::End,
+            (Step::Fault(_) | Step::Verdict | Step::End, _) => Step::End,
         };
         let result = match step {
             Step::Task => {
                 let status = json!({"state": "TASK_STATE_SUBMITTED"});
-                json!({"task": {"id": self.task_id, "contextId": context_of(&self.task_id), "status": status}})
-                    .to_string()
+                json!({"task": {"id": self.task.id, "contextId": self.task.context_id, "status": status}}).to_string()
+            }
+            Step::Working if spends > 0 => {
+                let (status, usage) = (json!({"state": "TASK_STATE_WORKING"}), json!({"input_tokens": spends}));
+                format!(r#"{{"statusUpdate":{{{},"status":{status},"metadata":{{"usage":{usage}}}}}}}"#, self.ids)
             }
             Step::Working => self.status("WORKING", ""),
             Step::Lane(index) => self.lane(index),
@@ -100,7 +101,11 @@ impl Turn {
             }
             Step::Fault(Fault::Error) => r#"null,"error":{"code":-32603,"message":"Internal error"}"#.to_owned(),
             Step::Fault(Fault::Garbage) => "<html>".to_owned(),
-            Step::Completed => self.status("COMPLETED", ""),
+            Step::Verdict if asks => {
+                let question = self.task.ask();
+                self.status("INPUT_REQUIRED", &format!(r#","message":{question}"#))
+            }
+            Step::Verdict => self.status("COMPLETED", ""),
             Step::End => return None,
         };
         Some(Ok(format!("{}{result}}}\n\n", self.envelope)))
@@ -140,21 +145,4 @@ impl Drop for Turn {
     fn drop(&mut self) {
         OPEN.fetch_sub(1, Relaxed);
     }
-}
-
-/// The task with this id, as it is once it has completed.
-pub fn completed(task_id: &str) -> Result<Value> {
-    let tokens = task_id.rsplit('-').next().unwrap_or_default().parse()?;
-    let mut text = String::new();
-    (0..tokens).for_each(|index| Script::default().write_token(index, &mut text));
-    Ok(json!({
-        "id": task_id,
-        "contextId": context_of(task_id),
-        "status": {"state": "TASK_STATE_COMPLETED"},
-        "artifacts": [{"artifactId": ARTIFACT_ID, "parts": [{"text": text}]}],
-    }))
-}
-
-fn context_of(task_id: &str) -> String {
-    task_id.replacen("7c3e", "c0de", 1)
 }

@@ -21,6 +21,10 @@ impl Answer<'_> {
         Answer { script, tokens: 0, text: String::new(), delays }
     }
 
+    pub fn script(&self) -> Script {
+        self.script
+    }
+
     pub fn has_begun(&self) -> bool {
         self.tokens > 0
     }

@@ -3,6 +3,7 @@
 //! It makes the calls that the JSON plan describes, fails on the first answer that is not exact, and prints a summary.
 
 mod answer;
+mod doors;
 mod grpc;
 mod sse;
 
@@ -11,26 +12,35 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use baton_bench::Result;
-use baton_bench::script::Script;
+use baton_bench::script::{self, Script};
 use serde::Deserialize;
 use serde_json::json;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::answer::Answer;
+use crate::doors::Door;
+use crate::grpc::Closing;
 
 /// gRPC callers share connections, as services do.
 const CONNECTIONS: usize = 4;
 
+static NONCE: AtomicU64 = AtomicU64::new(0);
 static OPEN: AtomicU64 = AtomicU64::new(0);
 static MOST_OPEN: AtomicU64 = AtomicU64::new(0);
 
-#[derive(Clone, Copy, Default, Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Plan {
     port: u16,
-    /// Speak A2A over SSE, and not `baton.v1`.
-    sse: bool,
+    /// With none, the calls are made over gRPC.
+    door: Option<Door>,
+    /// In place of the door's path on Baton.
+    path: Option<String>,
+    /// In place of `bench`.
+    agent: Option<String>,
+    /// A bearer token.
+    key: Option<String>,
     script: Script,
     callers: u32,
     /// Each caller makes this many calls in a row, and goes on until `seconds` have passed.
@@ -38,13 +48,27 @@ struct Plan {
     seconds: f64,
     /// The callers start evenly over this time.
     ramp_ms: u64,
-    /// The pause after each call.
-    pause_ms: u64,
+    /// The least time from the start of a caller's call to the start of its next.
+    every_ms: u64,
     detach: bool,
+
+    // The rest are for gRPC alone.
+    /// The agent first asks a question, whose answer is the script.
+    question: Option<Closing>,
+    /// The request's budget. A script that spends more must be stopped.
+    budget_tokens: Option<u64>,
+    /// The caller's own budget may run out.
+    may_be_refused: bool,
     /// After the first token, stop reading for this long, and then leave.
     leave_after_ms: Option<u64>,
     /// Afterwards, page through all delegations, and expect at least one for each call.
     list: bool,
+}
+
+impl Plan {
+    fn agent(&self) -> &str {
+        self.agent.as_deref().unwrap_or("bench")
+    }
 }
 
 enum Caller {
@@ -60,9 +84,12 @@ struct Tally {
 
 fn main() -> Result {
     let plan: Plan = serde_json::from_str(&std::env::args().nth(1).ok_or("usage: load PLAN")?)?;
+    let plan: &Plan = Box::leak(Box::new(plan));
+    // Loads that run side by side, or one after another, count from different numbers.
+    NONCE.store((u64::from(std::process::id()) << 40) ^ script::now(), Relaxed);
     baton_bench::run(async {
         let mut shared = Vec::new();
-        while !plan.sse && shared.len() < CONNECTIONS {
+        while plan.door.is_none() && shared.len() < CONNECTIONS {
             shared.push(grpc::Caller::connect(plan.port).await?);
         }
         let (start, mut callers) = (Instant::now(), JoinSet::new());
@@ -96,24 +123,26 @@ fn main() -> Result {
     })
 }
 
-async fn calls(plan: Plan, wait: Duration, shared: Option<grpc::Caller>) -> Result<Tally> {
+async fn calls(plan: &Plan, wait: Duration, shared: Option<grpc::Caller>) -> Result<Tally> {
+    let until = Instant::now() + Duration::from_secs_f64(plan.seconds);
     sleep(wait).await;
-    let mut caller = match shared {
-        Some(caller) => Caller::Grpc(caller),
-        None => Caller::Sse(sse::Caller::connect(plan.port).await?),
+    let mut caller = match plan.door {
+        Some(door) => Caller::Sse(sse::Caller::connect(door, plan.port).await?),
+        None => Caller::Grpc(shared.ok_or("there is no gRPC connection")?),
     };
-    let (text, until) = (serde_json::to_string(&plan.script)?, Instant::now() + Duration::from_secs_f64(plan.seconds));
     let mut tally = Tally::default();
     while tally.calls < plan.calls || Instant::now() < until {
-        let mut answer = Answer::new(plan.script, &mut tally.delays);
+        let next = Instant::now() + Duration::from_millis(plan.every_ms);
+        let script = Script { nonce: NONCE.fetch_add(1, Relaxed), ..plan.script };
+        let mut answer = Answer::new(script, &mut tally.delays);
         match &mut caller {
-            Caller::Grpc(caller) => caller.call(&plan, &text, &mut answer).await?,
-            Caller::Sse(caller) => caller.call(&text, &mut answer).await?,
+            Caller::Grpc(caller) => caller.call(plan, &mut answer).await?,
+            Caller::Sse(caller) => caller.call(plan, &mut answer).await?,
         }
         drop(answer);
         tally.calls += 1;
-        if plan.pause_ms > 0 {
-            sleep(Duration::from_millis(plan.pause_ms)).await;
+        if plan.every_ms > 0 {
+            sleep_until(next.min(until)).await;
         }
     }
     Ok(tally)

@@ -1,4 +1,4 @@
-//! Calls in A2A itself: to the agent, or through nginx.
+//! Calls through any door that answers in server-sent events, on an HTTP/1.1 connection of the caller's own.
 
 use baton_bench::Result;
 use bytes::Bytes;
@@ -6,81 +6,59 @@ use http_body_util::{BodyExt, Full};
 use hyper::Request;
 use hyper::client::conn::http1::{SendRequest, handshake};
 use hyper_util::rt::TokioIo;
-use memchr::memmem::Finder;
-use serde::Deserialize;
-use serde_json::json;
 use tokio::net::TcpStream;
 
+use crate::Plan;
 use crate::answer::Answer;
+use crate::doors::{Door, Reading};
 
-pub struct Caller(SendRequest<Full<Bytes>>);
-
-#[derive(Deserialize)]
-struct Reply<'a> {
-    #[serde(borrow)]
-    result: Event<'a>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-enum Event<'a> {
-    Task {},
-    StatusUpdate {
-        #[serde(borrow)]
-        status: Status<'a>,
-    },
-    ArtifactUpdate {
-        #[serde(borrow)]
-        artifact: Artifact<'a>,
-    },
-}
-
-#[derive(Deserialize)]
-struct Status<'a> {
-    state: &'a str,
-}
-
-#[derive(Deserialize)]
-struct Artifact<'a> {
-    #[serde(borrow)]
-    parts: [Part<'a>; 1],
-}
-
-#[derive(Deserialize)]
-struct Part<'a> {
-    text: &'a str,
+pub struct Caller {
+    door: Door,
+    host: String,
+    sender: SendRequest<Full<Bytes>>,
 }
 
 impl Caller {
-    pub async fn connect(port: u16) -> Result<Caller> {
+    pub async fn connect(door: Door, port: u16) -> Result<Caller> {
         let socket = TcpStream::connect(("127.0.0.1", port)).await?;
         socket.set_nodelay(true)?;
         let (sender, connection) = handshake(TokioIo::new(socket)).await?;
         tokio::spawn(connection);
-        Ok(Caller(sender))
+        Ok(Caller { door, host: format!("127.0.0.1:{port}"), sender })
     }
 
-    pub async fn call(&mut self, text: &str, answer: &mut Answer<'_>) -> Result {
-        let message = json!({"messageId": "m", "role": "ROLE_USER", "parts": [{"text": text}]});
-        let call = json!({"jsonrpc": "2.0", "id": 1, "method": "SendStreamingMessage", "params": {"message": message}});
-        let request = Request::post("/").header("host", "bench").header("content-type", "application/json");
-        self.0.ready().await?;
-        let mut body = self.0.send_request(request.body(call.to_string().into())?).await?.into_body();
-        let (blank_line, mut buffer, mut completed) = (Finder::new("\n\n"), Vec::new(), false);
+    pub async fn call(&mut self, plan: &Plan, answer: &mut Answer<'_>) -> Result {
+        let (path, body) = self.door.request(plan, answer.script())?;
+        let mut request = Request::post(path).header("host", &self.host).header("content-type", "application/json");
+        for (name, value) in self.door.headers(plan) {
+            request = request.header(name, value);
+        }
+        if let Some(key) = &plan.key {
+            request = request.header("authorization", format!("Bearer {key}"));
+        }
+        self.sender.ready().await?;
+        let (head, mut body) = self.sender.send_request(request.body(body.to_string().into())?).await?.into_parts();
+        if !head.headers.get("content-type").is_some_and(|it| it.as_bytes().starts_with(b"text/event-stream")) {
+            let reply = body.collect().await?.to_bytes();
+            return Err(
+                format!("the reply is no stream: {} {:.500}", head.status, String::from_utf8_lossy(&reply)).into()
+            );
+        }
+        let (mut buffer, mut reading) = (Vec::new(), Reading::default());
         while let Some(frame) = body.frame().await {
+            let known = buffer.len();
             buffer.extend_from_slice(&frame?.into_data().unwrap_or_default());
             let mut start = 0;
-            while let Some(length) = blank_line.find(&buffer[start..]) {
-                let json = buffer[start..start + length].strip_prefix(b"data: ").ok_or("the reply is not SSE")?;
-                match serde_json::from_slice::<Reply>(json)?.result {
-                    Event::Task {} => {}
-                    Event::StatusUpdate { status } => completed = status.state == "TASK_STATE_COMPLETED",
-                    Event::ArtifactUpdate { artifact } => answer.take(artifact.parts[0].text)?,
+            for end in memchr::memchr_iter(b'\n', &buffer[known..]).map(|at| known + at) {
+                // Every contender writes an event's data on one line.
+                if let Some(data) = buffer[start..end].strip_prefix(b"data: ") {
+                    let data = str::from_utf8(data)?;
+                    self.door.read(data, &mut reading, answer).map_err(|error| format!("{error}, in {data:.500}"))?;
                 }
-                start += length + 2;
+                start = end + 1;
             }
             buffer.drain(..start);
         }
-        answer.end(completed, None)
+        answer.end(reading.completed, reading.whole.as_deref())
     }
 }
