@@ -128,7 +128,8 @@ impl Contexts {
             return;
         }
         let goes_on = turn.delegation.request.as_ref().is_some_and(|it| it.context_id.len() + it.task_id.len() > 0);
-        let (key, expires) = (key(&turn.delegation.agent, context_id), runtime::micros().saturating_add(in_micros(age)));
+        let (key, expires) =
+            (key(&turn.delegation.agent, context_id), runtime::micros().saturating_add(in_micros(age)));
         let mut note = Note { known: KnownContext::of(turn), expires, keeps_user: goes_on && user.is_empty() };
         let mut unwritten = self.unwritten.lock();
         if let Some(earlier) = unwritten.notes.get_mut(&key) {

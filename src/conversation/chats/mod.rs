@@ -88,7 +88,8 @@ impl Chats {
             Retries::Unknown => true,
             Retries::Silent => !self.unanswered.lock().take(&key, Instant::now()),
             Retries::Counted(0) => {
-                self.changes.insist(key, attempts::LIFETIME, |attempts: &mut Attempts| attempts.begin(0, runtime::seconds()));
+                self.changes
+                    .insist(key, attempts::LIFETIME, |attempts: &mut Attempts| attempts.begin(0, runtime::seconds()));
                 true
             }
             Retries::Counted(_) if !self.cluster.is_written_by_replicas(&key).await => return Err(changes::silent()),

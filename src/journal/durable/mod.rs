@@ -7,13 +7,13 @@ mod stored;
 mod terms;
 mod watchers;
 
-pub(super) use change::Change;
-#[cfg(feature = "valkey")]
-pub(super) use change::EncodedRecord;
+pub(super) use change::{Change, EncodedRecord};
 pub(super) use holds::Holds;
 pub(super) use loading::{LargeBatch, Loaded, PIECE, UNCLAIMED, events_within_budget, within_budget};
 pub(super) use stored::{Orphan, StoredEvents, StoredRecord, bare_record};
 pub(super) use watchers::Watchers;
+#[cfg(feature = "valkey")]
+pub(super) use watchers::Writer;
 
 /// How long a delegation that is larger than half of `retention_size` is kept without counting, so that its caller can
 /// fetch it.

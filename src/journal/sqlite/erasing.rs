@@ -40,6 +40,7 @@ impl Erasing for Sqlite {
                 self.change(Survives::PowerLoss, move |db| replace(db, &id, &redacted)).await?;
             }
         }
+        self.watchers.wake(id);
         Ok(())
     }
 

@@ -20,6 +20,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use rusqlite::Connection;
+use tokio::runtime::Handle;
 use tokio::time::Instant;
 
 use self::file::{Opened, Place};
@@ -57,6 +58,7 @@ pub(super) struct Sqlite {
 /// The file, opened on first need. A failure is not remembered, so the store works as soon as its cause is gone.
 struct Database {
     place: Place,
+    runtime: Handle,
     opening: Mutex<()>,
     workers: OnceLock<Workers>,
 }
@@ -84,8 +86,8 @@ impl Database {
         if self.workers.get().is_none() && (create || self.place.file.exists()) {
             let Opened { writer, reader, lock } = self.place.open()?;
             let lock = Arc::new(lock);
-            let writer = Worker::spawn("journal-writer", writer, lock.clone(), &self.place)?;
-            let reader = Worker::spawn("journal-reader", reader, lock, &self.place)?;
+            let writer = Worker::spawn("journal-writer", writer, lock.clone(), &self.place, &self.runtime)?;
+            let reader = Worker::spawn("journal-reader", reader, lock, &self.place, &self.runtime)?;
             self.workers.get_or_init(|| Workers { writer, reader });
         }
         Ok(())
@@ -94,8 +96,12 @@ impl Database {
 
 impl Sqlite {
     pub(super) fn open(folder: &Path, config: &JournalConfig, budget: &Budget) -> Arc<Sqlite> {
-        let database =
-            Arc::new(Database { place: Place::new(folder), opening: Mutex::new(()), workers: OnceLock::new() });
+        let database = Arc::new(Database {
+            place: Place::new(folder),
+            runtime: Handle::current(),
+            opening: Mutex::new(()),
+            workers: OnceLock::new(),
+        });
         tokio::spawn(sweep(Arc::downgrade(&database), config.retention_age.0, config.retention_size.0));
         Arc::new(Sqlite {
             database,
@@ -196,7 +202,10 @@ impl Store for Sqlite {
         let (position, change) = (record.position(), Change::new(0, events, Some(record), &[]));
         let other = self.write(Survives::PowerLoss, move |db| rows::create(db, &EPOCH, &position, &change)).await?;
         match other {
-            None => attempt.created(record, events),
+            None => {
+                attempt.created(record, events);
+                self.watchers.created(record, events);
+            }
             Some(Loaded::Whole(other)) => return other.decode(record.id()).map(Some),
             Some(Loaded::Needs(_)) => {
                 return self.get(record.id()).await?.ok_or_else(|| unknown(record.id())).map(Some);
@@ -212,10 +221,9 @@ impl Store for Sqlite {
         let is_vital = record.is_some() || !jobs.is_empty() || hold.is_untouched;
         let survives = if is_vital { Survives::PowerLoss } else { Survives::Crash };
         let (owned, change) = (id.to_owned(), Change::new(hold.last, events, record, jobs));
-        let appended = self.write(survives, move |db| rows::append(db, &EPOCH, &owned, &change)).await?;
-        self.holds.appended(id, events, record, appended);
-        self.watchers.wake(id);
-        Ok(appended)
+        let appended = self.write(survives, move |db| rows::append(db, &EPOCH, &owned, &change)).await;
+        self.watchers.appended(id, events, record, &appended);
+        appended.inspect(|appended| self.holds.appended(id, events, record, *appended))
     }
 
     async fn get(&self, id: &str) -> Result<Option<Record>> {
@@ -250,7 +258,11 @@ impl Store for Sqlite {
     }
 
     async fn read(&self, id: &str, after: u64, wait: bool) -> Result<Page> {
-        if wait { self.watchers.wait(id, || self.page(id, after)).await } else { self.page(id, after).await }
+        if wait {
+            self.watchers.wait(id, after, |_| self.page(id, after)).await
+        } else {
+            Box::pin(self.page(id, after)).await
+        }
     }
 
     async fn claim(&self, wanted: Wanted<'_>) -> Result<Vec<Claimed>> {
@@ -280,6 +292,7 @@ impl Store for Sqlite {
     async fn release(&self, id: &str) {
         if self.holds.hold(id).is_some() {
             self.holds.release(id);
+            self.watchers.let_go(id);
             let id = id.to_owned();
             // If this fails, the stamp stays, and a claim after the next boot is more careful than it need be.
             let _ = self.change(Survives::PowerLoss, move |db| rows::release(db, &EPOCH, &id)).await;

@@ -3,12 +3,15 @@
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
-use rusqlite::{Connection, ErrorCode, OptionalExtension, Result, Row, params};
+use rusqlite::types::ValueRef;
+use rusqlite::{Connection, ErrorCode, OptionalExtension, Result, Row, ToSql, params};
 
 use super::blobs::{EVENTS, RECORD, ValueOrRoom, read_events};
 use super::{indexing, jobs, questions};
 use crate::journal::batch::PAGE_BYTES;
-use crate::journal::durable::{Change, Loaded, Orphan, StoredEvents, StoredRecord, UNCLAIMED, bare_record};
+use crate::journal::durable::{
+    Change, EncodedRecord, LABELS, Loaded, Orphan, StoredEvents, StoredRecord, UNCLAIMED, bare_record,
+};
 use crate::journal::{Appended, Position, Record, Wanted};
 use crate::proto::State;
 use crate::runtime::in_micros;
@@ -80,18 +83,37 @@ pub(super) fn append(db: &Connection, epoch: &str, id: &str, change: &Change) ->
     }
     change.jobs.iter().try_for_each(|job| jobs::put(db, job))?;
     if let Some(record) = &change.record {
-        let ended = record.has_ended.then(|| micros_ago(Duration::ZERO));
-        let [a, b, c, d, e, f, g] = &record.labels;
-        db.prepare_cached(
-            "UPDATE delegations SET (ended, task_id, served_task_id, parent_id, context_id, state, agent, caller,
-             summary, record) = (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) WHERE key = ?",
-        )?
-        .execute(params![ended, a, b, c, d, e, f, g, record.summary, ValueOrRoom(&record.whole), head.key])?;
-        RECORD.complete(db, head.key, &record.whole)?;
+        replace_record(db, head.key, record)?;
         record.outcome_time.map(|time| jobs::wake(db, id, time)).transpose()?;
     }
     write(db, epoch, &head, change)?;
     Ok(Appended::Done)
+}
+
+/// Sets only the columns that have changed, since SQLite rewrites the index of every column that a statement sets.
+fn replace_record(db: &Connection, key: i64, record: &EncodedRecord) -> Result<()> {
+    let mut select = db.prepare_cached(
+        "SELECT task_id, served_task_id, parent_id, context_id, state, agent, caller FROM delegations WHERE key = ?",
+    )?;
+    let (whole, ended) = (ValueOrRoom(&record.whole), micros_ago(Duration::ZERO));
+    let mut sql = String::from("UPDATE delegations SET summary = ?, record = ?");
+    let mut values: Vec<&dyn ToSql> = vec![&record.summary, &whole];
+    select.query_row([key], |row| {
+        for (place, (name, label)) in LABELS.iter().zip(&record.labels).enumerate() {
+            if row.get_ref(place)? != ValueRef::Text(label.as_bytes()) {
+                sql.extend([", ", name, " = ?"]);
+                values.push(label);
+            }
+        }
+        Ok(())
+    })?;
+    if record.has_ended {
+        sql += ", ended = ?";
+        values.push(&ended);
+    }
+    values.push(&key);
+    db.prepare_cached(&(sql + " WHERE key = ?"))?.execute(&values[..])?;
+    RECORD.complete(db, key, &record.whole)
 }
 
 /// Stores the events that are new, stamps the delegation, and hands it to retention if it has ended.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rusqlite::{Connection, ErrorCode};
+use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot};
 
 use super::file::Place;
@@ -29,13 +30,20 @@ pub(super) struct Worker {
 
 impl Worker {
     /// The thread ends when the worker is dropped, and keeps `lock` until its connection is closed.
-    pub(super) fn spawn(name: &str, connection: Connection, lock: Arc<File>, place: &Place) -> Result<Worker> {
-        let (queue, waiting) = mpsc::channel(QUEUE);
+    pub(super) fn spawn(
+        name: &str,
+        connection: Connection,
+        lock: Arc<File>,
+        place: &Place,
+        runtime: &Handle,
+    ) -> Result<Worker> {
+        let ((queue, waiting), (to_thread, groups)) = (mpsc::channel(QUEUE), mpsc::channel(1));
         let thread = Thread { connection, place: place.clone(), setting: Survives::PowerLoss, _lock: lock };
         std::thread::Builder::new()
             .name(name.to_owned())
-            .spawn(move || thread.serve(waiting))
+            .spawn(move || thread.serve(groups))
             .map_err(|error| place.error(format!("has no thread: {error}")))?;
+        runtime.spawn(gather(waiting, to_thread));
         Ok(Worker { queue, place: place.clone() })
     }
 
@@ -60,7 +68,7 @@ impl Worker {
     ) -> Result<T> {
         let (reply, replied) = oneshot::channel();
         let done = async {
-            self.queue.send(Box::new(Pending { work, survives, value: None, reply })).await.ok()?;
+            self.queue.send(Box::new(Pending { work, survives, result: None, reply })).await.ok()?;
             replied.await.ok()
         };
         let done = tokio::time::timeout(PATIENCE, done).await.ok().flatten();
@@ -68,17 +76,38 @@ impl Worker {
     }
 }
 
+/// Work for one transaction, and where it goes once it is done.
+type Group = (Vec<Box<dyn Work>>, oneshot::Sender<Vec<Box<dyn Work>>>);
+
+/// Hands the thread all the work that is waiting. Waking another thread costs more than writing a token, so that is done
+/// once for a group, each way.
+async fn gather(mut waiting: mpsc::Receiver<Box<dyn Work>>, thread: mpsc::Sender<Group>) {
+    while let Some(first) = waiting.recv().await {
+        // Tasks that are ready now add theirs. Nothing waits for work that is yet to come.
+        tokio::task::yield_now().await;
+        let all = [first].into_iter().chain(std::iter::from_fn(|| waiting.try_recv().ok())).take(QUEUE);
+        let (alone, together): (Vec<_>, Vec<_>) = all.partition(|piece| piece.survives().is_none());
+        for group in [together, alone].into_iter().filter(|group| !group.is_empty()) {
+            let (done, returned) = oneshot::channel();
+            // If the thread has gone, the work is dropped, which tells those who wait for it.
+            _ = thread.send((group, done)).await;
+            returned.await.into_iter().flatten().for_each(Work::reply);
+        }
+    }
+}
+
 trait Work: Send {
     /// `None` if it needs no transaction around it, and cannot have one.
     fn survives(&self) -> Option<Survives>;
     fn run(&mut self, connection: &Connection) -> rusqlite::Result<()>;
-    fn finish(self: Box<Self>, failure: Option<Error>);
+    fn fail(&mut self, error: Error);
+    fn reply(self: Box<Self>);
 }
 
 struct Pending<W, T> {
     work: W,
     survives: Option<Survives>,
-    value: Option<T>,
+    result: Option<Result<T>>,
     reply: oneshot::Sender<Result<T>>,
 }
 
@@ -88,12 +117,16 @@ impl<W: Fn(&Connection) -> rusqlite::Result<T> + Send, T: Send> Work for Pending
     }
 
     fn run(&mut self, connection: &Connection) -> rusqlite::Result<()> {
-        self.value = Some((self.work)(connection)?);
+        self.result = Some(Ok((self.work)(connection)?));
         Ok(())
     }
 
-    fn finish(self: Box<Self>, failure: Option<Error>) {
-        if let Some(result) = failure.map(Err).or(self.value.map(Ok)) {
+    fn fail(&mut self, error: Error) {
+        self.result = Some(Err(error));
+    }
+
+    fn reply(self: Box<Self>) {
+        if let Some(result) = self.result {
             let _ = self.reply.send(result);
         }
     }
@@ -107,20 +140,18 @@ struct Thread {
 }
 
 impl Thread {
-    fn serve(mut self, mut queue: mpsc::Receiver<Box<dyn Work>>) {
-        let mut group = Vec::new();
-        while queue.blocking_recv_many(&mut group, QUEUE) > 0 {
-            let alone: Vec<_> = group.extract_if(.., |piece| piece.survives().is_none()).collect();
+    fn serve(mut self, mut groups: mpsc::Receiver<Group>) {
+        while let Some((mut group, done)) = groups.blocking_recv() {
             // One piece's damaged page or great size must not fail the rest of its group.
-            let together = group.len() > 1 && self.commit(&mut group).is_ok();
-            for mut piece in group.drain(..) {
-                let result = if together { Ok(()) } else { self.commit_alone(&mut piece) };
-                piece.finish(result.err().map(|error| self.place.explain(&error)));
+            let may_share = group.len() > 1 && group.iter().all(|piece| piece.survives().is_some());
+            if !(may_share && self.commit(&mut group).is_ok()) {
+                for piece in &mut group {
+                    let result =
+                        if piece.survives().is_some() { self.commit_alone(piece) } else { piece.run(&self.connection) };
+                    result.unwrap_or_else(|error| piece.fail(self.place.explain(&error)));
+                }
             }
-            for mut piece in alone {
-                let failure = piece.run(&self.connection).err();
-                piece.finish(failure.map(|error| self.place.explain(&error)));
-            }
+            _ = done.send(group);
         }
     }
 

@@ -28,7 +28,8 @@ use self::server::{Server, millis};
 use self::staging::Staging;
 use super::batch::PAGE_BYTES;
 use super::durable::{
-    Change, Holds, Loaded, OVERSIZE_GRACE, Orphan, StoredEvents, StoredRecord, events_within_budget, within_budget,
+    Change, Holds, Loaded, OVERSIZE_GRACE, Orphan, StoredEvents, StoredRecord, Writer, events_within_budget,
+    within_budget,
 };
 use super::job::OVERDUE;
 use super::store::{gap, unknown};
@@ -218,7 +219,10 @@ impl Store for Valkey {
         let other: Option<RecordReply> = self.server.run(&scripts::CREATE, args).await?;
         drop(staging);
         match other.map(stored_if_small) {
-            None => attempt.created(record, events),
+            None => {
+                attempt.created(record, events);
+                self.subscriber.watchers.created(record, events);
+            }
             Some(Some(other)) => return other.decode(id).map(Some),
             Some(None) => return self.get(id).await?.ok_or_else(|| unknown(id)).map(Some),
         }
@@ -234,15 +238,15 @@ impl Store for Valkey {
         let mut staging = Staging::on(&self.server);
         let write = Write::of(&change, &mut staging).await?;
         let args = (id, token, serial, change.previous, events.first(), outcome_time, write, &change.jobs);
-        let (verdict, last): (String, u64) = self.server.run(&scripts::APPEND, args).await?;
-        let appended = match verdict.as_str() {
+        let reply: Result<(String, u64)> = self.server.run(&scripts::APPEND, args).await;
+        let appended = reply.map(|(verdict, last)| match verdict.as_str() {
             "done" => Appended::Done,
             "behind" => Appended::Behind { last },
             "missing" => Appended::Missing,
             _ => Appended::Fenced,
-        };
-        self.holds.appended(id, events, record, appended);
-        Ok(appended)
+        });
+        self.subscriber.watchers.appended(id, events, record, &appended);
+        appended.inspect(|appended| self.holds.appended(id, events, record, *appended))
     }
 
     async fn get(&self, id: &str) -> Result<Option<Record>> {
@@ -285,9 +289,10 @@ impl Store for Valkey {
     async fn read(&self, id: &str, after: u64, wait: bool) -> Result<Page> {
         let Subscriber { watchers, wake_channel, .. } = &*self.subscriber;
         if wait {
-            watchers.wait(id, || self.page(id, after, Some(wake_channel))).await
+            let page = |writer| self.page(id, after, (writer == Writer::Elsewhere).then_some(wake_channel.as_str()));
+            watchers.wait(id, after, page).await
         } else {
-            self.page(id, after, None).await
+            Box::pin(self.page(id, after, None)).await
         }
     }
 
@@ -317,6 +322,7 @@ impl Store for Valkey {
     async fn release(&self, id: &str) {
         let Some(hold) = self.holds.hold(id) else { return };
         self.holds.release(id);
+        self.subscriber.watchers.let_go(id);
         // If this fails, this replica claims the delegation again, or another does once the lease has lapsed.
         let _ = self.server.run::<()>(&scripts::RELEASE, (id, hold.token.to_string())).await;
     }
