@@ -87,6 +87,7 @@ impl Application {
             ancestors: parent.map(Parent::ancestors_of_child).unwrap_or_default(),
             served_task_id: origin.options.served_task_id.clone(),
             served_message: origin.options.served_message.clone().map(Box::new),
+            turns_before: origin.options.turns_before.clone().map(Box::new),
             conversation: self.conversation.clone(),
             ..Record::default()
         };

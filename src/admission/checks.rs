@@ -125,8 +125,9 @@ impl Admission {
         if shutdown.is_closed() || (shutdown.is_draining() && parent.is_none()) {
             return Err(shutting_down());
         }
-        conversations.check_ownership(&origin.caller, &attribution.user, request).await?;
-        if answer.is_none() && !(request.task_id.is_empty() && request.context_id.is_empty()) {
+        let in_old_context = !request.context_id.is_empty() && !origin.options.begins_context;
+        conversations.check_ownership(&origin.caller, &attribution.user, request, in_old_context).await?;
+        if answer.is_none() && (in_old_context || !request.task_id.is_empty()) {
             Box::pin(conversations.questions.guard(&origin.caller, agent, request)).await?;
         }
         if agent.needs_conversation() {

@@ -6,6 +6,7 @@ use http::HeaderMap;
 use tokio::time::Instant;
 
 use crate::caller::Caller;
+use crate::journal::TurnsBefore;
 use crate::memory::Claim;
 use crate::proto::Message;
 
@@ -44,6 +45,10 @@ pub(crate) struct Options {
     pub(crate) served_task_id: String,
     /// The ids in the message that began that turn, as its client gave them.
     pub(crate) served_message: Option<Message>,
+    /// What that turn's record is to say of the earlier ones.
+    pub(crate) turns_before: Option<TurnsBefore>,
+    /// The door has just made up the request's context id, so the journal has nothing on it.
+    pub(crate) begins_context: bool,
     /// The question that the request answers, where the door knows which.
     pub(crate) question_id: String,
 }
@@ -60,6 +65,8 @@ impl Default for Options {
             headers: HeaderMap::new(),
             served_task_id: String::new(),
             served_message: None,
+            turns_before: None,
+            begins_context: false,
             question_id: String::new(),
         }
     }

@@ -42,7 +42,12 @@ impl Admission {
         let token = inherited.unwrap_or_else(|| Token::new(&id));
         let mut turn = self.launcher.build(Blueprint {
             headers: headers_for(&agent, &origin, &token),
-            sending: Some(Sending { request, token, stream: origin.options.stream }),
+            sending: Some(Sending {
+                request,
+                token,
+                stream: origin.options.stream,
+                begins_context: origin.options.begins_context,
+            }),
             trace: parent.map_or(trace.clone(), |parent| parent.context_of_child(trace)),
             emit_handoff: origin.options.emit_handoff,
             parent_agent: parent.map(|parent| parent.lineage.agent.clone()).unwrap_or_default(),

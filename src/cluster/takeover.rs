@@ -116,7 +116,12 @@ impl Takeover {
 
         // The first token was never stored. If the agent has it, it stays valid; if not, a new one is sent.
         let sending = record.unsent.as_deref().cloned();
-        let sending = sending.map(|request| Sending { request, token: Token::new(record.id()), stream: true });
+        let sending = sending.map(|request| Sending {
+            request,
+            token: Token::new(record.id()),
+            stream: true,
+            begins_context: false,
+        });
         let baggage = sending.as_ref().and_then(|sending| sending.token.in_baggage(&HeaderMap::new()));
         let turn = self.launcher.build(Blueprint {
             keeping: self.launcher.cluster.keeping(true),

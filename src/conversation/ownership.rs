@@ -13,8 +13,14 @@ const REFERENCES: usize = 32;
 
 impl Conversations {
     /// A task must be on record as the caller's. A conversation must only not be another's, since a caller may name a
-    /// new one itself.
-    pub(crate) async fn check_ownership(&self, caller: &Caller, user: &str, request: &DelegateRequest) -> Result<()> {
+    /// new one itself. Only with `in_old_context` may it be anyone's yet.
+    pub(crate) async fn check_ownership(
+        &self,
+        caller: &Caller,
+        user: &str,
+        request: &DelegateRequest,
+        in_old_context: bool,
+    ) -> Result<()> {
         if caller.name.is_empty() && user.is_empty() {
             return Ok(());
         }
@@ -43,9 +49,7 @@ impl Conversations {
                 return Err(refused(caller, Error::new(Reason::TaskNotFound, message).of_agent(&request.agent)));
             }
         }
-        if !request.context_id.is_empty()
-            && !self.may_use_context(caller, user, &request.agent, &request.context_id).await?
-        {
+        if in_old_context && !self.may_use_context(caller, user, &request.agent, &request.context_id).await? {
             let message = format!("conversation {} belongs to another caller or user", quoted(&request.context_id));
             return Err(refused(caller, Error::new(Reason::PermissionDenied, message).of_agent(&request.agent)));
         }

@@ -71,6 +71,8 @@ pub(crate) struct Sending {
     /// The parent token that the agent is given.
     pub(crate) token: Token,
     pub(crate) stream: bool,
+    /// Its context id is known to be new.
+    pub(crate) begins_context: bool,
 }
 
 /// A delegation that has no driver yet.
@@ -86,13 +88,14 @@ impl Launcher {
     pub(crate) fn build(self: &Arc<Self>, blueprint: Blueprint) -> Turn {
         let Blueprint { mut record, agent, deadline, sending, mut headers, emit_handoff, restore, .. } = blueprint;
         let (config, was_sent) = (self.registry.config(), sending.is_none());
+        let begins_context = sending.as_ref().is_some_and(|sending| sending.begins_context);
         let claim = blueprint.claim.unwrap_or_else(|| {
             let claim = self.memory.claim();
             claim.set(Purpose::Request, record.delegation.request.as_ref().map_or(0, memory_for));
             Arc::new(claim)
         });
         let outgoing = match sending {
-            Some(Sending { request, token, stream }) => {
+            Some(Sending { request, token, stream, .. }) => {
                 record.token_digest = token.digest();
                 let metadata =
                     attribution::put_in_metadata(&record.delegation.user, token.in_metadata(&request.metadata));
@@ -159,7 +162,7 @@ impl Launcher {
         }
         Turn {
             scope: Scope::new(self.clone(), config, handle, recorder, deadline),
-            link: Link::new(agent, router, outgoing, was_sent),
+            link: Link::new(agent, router, outgoing, was_sent, begins_context),
             parent_agent: blueprint.parent_agent,
             restore,
             was_sent,

@@ -33,7 +33,7 @@ pub(crate) use entries::{Entries, Entry, Transaction};
 pub(crate) use erasing::{Erasing, Redaction, Repeats};
 pub(crate) use job::{Job, JobKind};
 pub(crate) use question::{Answerer, Closing, Undelivered};
-pub(crate) use record::{Above, Position, Record, micros};
+pub(crate) use record::{Above, Position, Record, TurnsBefore, micros};
 pub(crate) use replicas::{Gathered, Incoming, Replicas};
 pub(crate) use search::Matches;
 pub(crate) use store::{Appended, Claimed, Filter, Page, Store, Wanted};

@@ -101,9 +101,25 @@ pub(crate) struct Record {
     /// What the turns whose questions led to this one have spent of its budget.
     #[prost(message, optional, boxed, tag = "34")]
     pub(crate) spent_before: Option<Box<TotalUsage>>,
+    /// Set in a later turn of a served task.
+    #[prost(message, optional, boxed, tag = "35")]
+    pub(crate) turns_before: Option<Box<TurnsBefore>>,
     /// It is stored as an empty field. A record that is written may have stand-ins for these; one that is read is whole.
     #[prost(message, required, tag = "100")]
     pub(crate) large: LargeFields,
+}
+
+/// What a turn of a served task knows of the turns before it, so that a reader need not list them all.
+#[derive(Clone, PartialEq, prost::Message)]
+pub(crate) struct TurnsBefore {
+    #[prost(uint32, tag = "1")]
+    pub(crate) count: u32,
+    /// The task's context, as its client knows it.
+    #[prost(string, tag = "2")]
+    pub(crate) context_id: String,
+    /// The id of the last of them in which a client may see artifacts. Empty if there is none.
+    #[prost(string, tag = "3")]
+    pub(crate) artifacts_in: String,
 }
 
 /// A delegation above another.

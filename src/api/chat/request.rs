@@ -11,7 +11,7 @@ use serde::de::{self, Deserialize, DeserializeOwned, Deserializer, SeqAccess, Vi
 
 use crate::api::http::{Refusal, locate, read_json};
 use crate::engine::{Caller, Engine, Origin};
-use crate::error::{Error, Reason, Result, invalid};
+use crate::error::{Result, invalid};
 use crate::proto::json::decode_base64;
 use crate::proto::{Part, part};
 

@@ -3,14 +3,11 @@
 use std::cmp::Reverse;
 use std::collections::HashMap;
 
-use base64::Engine as _;
-use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use prost::Message as _;
 use prost_types::Timestamp;
 
 use super::stored::{ServedTask, StoredTasks, Turn, filter_for};
 use crate::caller::Caller;
-use crate::error::{Error, Reason, Result, invalid};
+use crate::error::{Result, invalid};
 use crate::journal::{Position, Record, micros};
 use crate::paging;
 use crate::proto::State;

@@ -1,6 +1,7 @@
 //! The tasks that Baton serves. A task is a series of detached delegations, its turns: one that ends in a question is
 //! followed by the one that answers it.
 
+mod excerpt;
 mod list;
 mod stored;
 mod transcript;
@@ -115,6 +116,7 @@ impl Tasks {
             None => (Uuid::now_v7().to_string(), request.context_id.clone()),
         };
         origin.options.served_task_id.clone_from(&task_id);
+        origin.options.begins_context = waiting.is_none() && request.context_id.is_empty();
         request.detach = true;
         request.context_id.clone_from(&context_id);
         request.reference_task_ids = self.as_the_agent_knows(&caller, &agent, &request.reference_task_ids).await?;
@@ -224,7 +226,7 @@ impl ServedTask {
         match self.state() {
             state if self.has_ended() => Err(TaskError::Ended(state)),
             state if !state.is_question() => Err(TaskError::StillWorking),
-            _ if self.turns().len() >= MAX_TURNS as usize => Err(TaskError::TooManyTurns(MAX_TURNS)),
+            _ if self.turn_count() >= MAX_TURNS => Err(TaskError::TooManyTurns(MAX_TURNS)),
             _ => Ok(()),
         }
     }

@@ -9,7 +9,7 @@ use prost_types::Timestamp;
 use crate::caller::Caller;
 use crate::cluster::{Cluster, unknown};
 use crate::error::{Error, Reason, Result, quoted};
-use crate::journal::{Filter, Record, Store};
+use crate::journal::{Filter, Record, Store, TurnsBefore};
 use crate::proto::{DelegateRequest, QuestionState, Resolution, State};
 use crate::runtime;
 use crate::telemetry::refused;
@@ -41,7 +41,7 @@ pub(crate) struct Turn {
     state: State,
     update_time: Option<Timestamp>,
     user: String,
-    /// The context that it was asked in.
+    /// The context that the task was begun in, or else the one that this turn was asked in.
     context_id: String,
     pub(super) agents_task_id: String,
     agents_context_id: String,
@@ -49,6 +49,8 @@ pub(crate) struct Turn {
     question_id: String,
     question_state: QuestionState,
     resolution: Resolution,
+    /// Unset in a first turn, and in one that did not come by the A2A door of this version.
+    pub(super) before: Option<TurnsBefore>,
 }
 
 impl ServedTask {
@@ -62,6 +64,10 @@ impl ServedTask {
 
     pub(crate) fn last(&self) -> &Turn {
         &self.turns[self.turns.len() - 1]
+    }
+
+    pub(super) fn turn_count(&self) -> u32 {
+        self.last().number().max(self.turns.len() as u32)
     }
 
     pub(crate) fn state(&self) -> State {
@@ -80,6 +86,15 @@ impl ServedTask {
 impl Turn {
     pub(super) fn context_id(&self) -> &str {
         &self.context_id
+    }
+
+    /// From 1. It is 1 too if the turn does not say.
+    pub(super) fn number(&self) -> u32 {
+        self.before.as_ref().map_or(1, |before| before.count.saturating_add(1))
+    }
+
+    pub(super) fn answers(&self, asker: &Turn) -> bool {
+        self.question_id == asker.id && asker.resolution.delegation_id == self.id
     }
 
     /// Makes a request the answer to this turn's question.
@@ -155,7 +170,7 @@ impl StoredTasks {
     }
 
     pub(super) fn turn(&self, summary: Record) -> Turn {
-        let has_payer = summary.payer.is_some();
+        let (has_payer, before) = (summary.payer.is_some(), summary.turns_before.as_deref().cloned());
         let delegation = self.unstored_ending(summary.id()).unwrap_or(summary).delegation;
         let question_state = delegation.question_state();
         let (state, request) = (delegation.state(), delegation.request.unwrap_or_default());
@@ -168,7 +183,8 @@ impl StoredTasks {
             resolution: delegation.resolution.unwrap_or_default(),
             state,
             update_time: delegation.update_time,
-            context_id: request.context_id,
+            context_id: before.as_ref().map_or(request.context_id, |before| before.context_id.clone()),
+            before,
             user: delegation.user,
             agents_task_id: delegation.task_id,
             agents_context_id: delegation.context_id,

@@ -23,7 +23,7 @@ use super::tasks::{ServedTask, StoredTasks};
 use crate::agents::Registry;
 use crate::agents::a2a::proto::TaskPushNotificationConfig as PushConfig;
 use crate::config::ExposeConfig;
-use crate::error::{Error, Reason, Result, invalid};
+use crate::error::{Result, invalid};
 use crate::outbox::Outbox;
 use crate::seal::{Seal, secret_in};
 use crate::shutdown::shutting_down;

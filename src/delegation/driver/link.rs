@@ -30,6 +30,7 @@ pub(in crate::delegation) struct Link {
     delivery: Delivery,
     /// An earlier process may have sent the message.
     was_sent_before: bool,
+    begins_context: bool,
     /// The agent itself has sent an event.
     has_spoken: bool,
     /// When this process began to reach for the agent, until the breaker has been told what came of it.
@@ -62,7 +63,13 @@ pub(super) enum LateTask {
 }
 
 impl Link {
-    pub(in crate::delegation) fn new(agent: Arc<Agent>, router: Router, outgoing: Outgoing, was_sent: bool) -> Link {
+    pub(in crate::delegation) fn new(
+        agent: Arc<Agent>,
+        router: Router,
+        outgoing: Outgoing,
+        was_sent: bool,
+        begins_context: bool,
+    ) -> Link {
         let delivery = if was_sent { Delivery::Sent } else { Delivery::Nowhere };
         Link {
             agent,
@@ -71,6 +78,7 @@ impl Link {
             line: Line::Closed,
             delivery,
             was_sent_before: was_sent,
+            begins_context,
             has_spoken: false,
             unheard_since: None,
         }
@@ -85,9 +93,9 @@ impl Link {
         &self.outgoing.message.task_id
     }
 
-    /// Empty unless the request names a context.
+    /// Empty unless the request names a context that may have had turns.
     pub(super) fn context_to_continue(&self) -> &str {
-        &self.outgoing.message.context_id
+        if self.begins_context { "" } else { &self.outgoing.message.context_id }
     }
 
     /// Whether the agent may have the message.

@@ -3,6 +3,7 @@
 mod callers;
 mod clients;
 mod errors;
+mod long;
 mod push;
 mod tasks;
 mod translation;

@@ -109,9 +109,16 @@ impl Tasks {
         Ok(self.engine().tasks().stored().load_own(&self.caller, &self.agent, id).await?)
     }
 
+    /// Enough of a task to show it with `history_length` messages.
+    async fn load_excerpt(&self, id: &str, history_length: Option<i32>) -> Result<ServedTask> {
+        let messages = history_length.map(i32::unsigned_abs);
+        Ok(self.engine().tasks().stored().load_excerpt(&self.caller, &self.agent, id, messages).await?)
+    }
+
     pub(super) async fn get(&self, id: &str, history_length: Option<i32>) -> Result<Task> {
         check_history_length(history_length)?;
-        Ok(self.snapshot(self.reader().replay(&self.load(id).await?, true).await?.fold, history_length))
+        let task = self.load_excerpt(id, history_length).await?;
+        Ok(self.snapshot(self.reader().replay(&task, true).await?.fold, history_length))
     }
 
     pub(super) async fn cancel(&self, id: &str) -> Result<Task> {

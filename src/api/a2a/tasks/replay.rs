@@ -33,6 +33,8 @@ pub(super) struct Replay {
     pub(super) fold: Fold,
     pub(super) view: View,
     pub(super) sequence: u64,
+    /// The id of the last turn that may show artifacts, or empty.
+    pub(super) artifacts_in: String,
 }
 
 impl Reader<'_> {
@@ -63,6 +65,7 @@ impl Reader<'_> {
     async fn replay_under(&self, task: &ServedTask, artifacts: bool, claim: Option<&Claim>) -> Result<Option<Replay>> {
         let mut fold = Fold::new(&task.id, &task.context_id);
         let (mut view, mut sequence, mut updates) = (self.view(task, task.first()), 0, Vec::new());
+        let mut artifacts_in = String::new();
         for turn in task.turns() {
             let (message, mut transcript) = self.engine.tasks().stored().transcript(turn, artifacts).await?;
             fold.begin(message, transcript.create_time());
@@ -83,10 +86,13 @@ impl Reader<'_> {
                 }
             }
             sequence = transcript.sequence();
+            if view.may_show_artifacts() {
+                artifacts_in.clone_from(&turn.id);
+            }
         }
         if task.canceled.is_some() {
             fold.move_on(State::Canceled, task.canceled);
         }
-        Ok(Some(Replay { fold, view, sequence }))
+        Ok(Some(Replay { fold, view, sequence, artifacts_in }))
     }
 }

@@ -115,13 +115,17 @@ impl Tasks {
         let Sending { mut message, headers, .. } = sending;
         self.check_message(&message)?;
         check_history_length(sending.history_length)?;
-        let waiting = self.continued_by(&message).await?;
+        // Webhooks are kept with the first turn, which an excerpt may lack.
+        let waiting = self.continued_by(&message, sending.history_length.filter(|_| sending.webhook.is_none())).await?;
         if sending.webhook.is_some() {
             self.check_push_is_offered()?;
         }
-        let earlier = match &waiting {
-            Some(task) => Some(self.reader().replay(task, true).await?.fold),
-            None => None,
+        let (earlier, turns_before) = match &waiting {
+            Some(task) => {
+                let replay = self.reader().replay(task, true).await?;
+                (Some(replay.fold), Some(task.before_next(replay.artifacts_in)))
+            }
+            None => (None, None),
         };
 
         let request = DelegateRequest {
@@ -132,7 +136,7 @@ impl Tasks {
         let (message_id, reference_task_ids) = (message.message_id.clone(), message.reference_task_ids.clone());
         let served_message = Some(Message { message_id, reference_task_ids, ..Message::default() });
         let join_parent = !is_the_handoff_itself(&message, &headers);
-        let options = Options { join_parent, served_message, ..Options::default() };
+        let options = Options { join_parent, served_message, turns_before, ..Options::default() };
         let origin = Origin { caller: self.caller.clone(), headers, options, ..Origin::default() };
         let Begun { task_id, context_id, events } =
             self.engine().tasks().begin_turn(origin, request, waiting, sending.webhook).await?;
@@ -144,7 +148,8 @@ impl Tasks {
             }
         }
         let follow_up = earlier.is_some().then(|| events.delegation_id());
-        let has_payer = !join_parent && self.load(&task_id).await.is_ok_and(|task| task.last().has_payer);
+        let has_payer =
+            !join_parent && self.load_excerpt(&task_id, Some(0)).await.is_ok_and(|task| task.last().has_payer);
         let spend = SpendReports::new(Tally::new(self.engine().config(), &self.agent), has_payer);
         let view =
             View::new(&task_id, &context_id, follow_up, self.audience, self.conventions.clone()).reporting(spend);
@@ -154,11 +159,11 @@ impl Tasks {
     }
 
     /// The task whose question a message answers, if it names one.
-    async fn continued_by(&self, message: &Message) -> Result<Option<ServedTask>> {
+    async fn continued_by(&self, message: &Message, history_length: Option<i32>) -> Result<Option<ServedTask>> {
         if message.task_id.is_empty() {
             return Ok(None);
         }
-        let task = self.load(&message.task_id).await?;
+        let task = self.load_excerpt(&message.task_id, history_length).await?;
         let same_context = message.context_id.is_empty() || message.context_id == task.context_id;
         require(same_context, "message.contextId is not the context of that task")?;
         task.check_waiting()?;

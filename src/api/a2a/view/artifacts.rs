@@ -59,6 +59,10 @@ impl Artifacts {
         Artifacts { suffix, sent: Vec::new(), places: HashMap::new(), latest: None, held: Vec::new() }
     }
 
+    pub(super) fn has_begun(&self) -> bool {
+        self.sent.iter().any(|sent| sent.begun)
+    }
+
     /// The agent sent a chunk.
     pub(super) fn update(&mut self, update: ArtifactUpdate, written: Written, out: &mut Vec<ArtifactUpdate>) {
         let mut artifact = update.artifact.unwrap_or_default();

@@ -56,6 +56,8 @@ pub(super) struct View {
     closing: Vec<Part>,
     has_messages: bool,
     has_artifacts: bool,
+    /// Whether or not this client is shown them.
+    has_lanes: bool,
     spend: Option<SpendReports>,
 }
 
@@ -82,6 +84,7 @@ impl View {
             closing: Vec::new(),
             has_messages: false,
             has_artifacts: false,
+            has_lanes: false,
             spend: None,
         }
     }
@@ -103,6 +106,11 @@ impl View {
     /// Whether the agent answered with a message, and made no task of it.
     pub(super) fn is_plain_reply(&self) -> bool {
         self.state == State::Completed && self.has_messages && !self.has_artifacts
+    }
+
+    /// Whether a client of any audience may be shown an artifact of this turn.
+    pub(super) fn may_show_artifacts(&self) -> bool {
+        self.has_lanes || self.main.has_begun()
     }
 
     /// Tells a client that comes late of the lanes so far, which a snapshot has no place for.
@@ -139,6 +147,7 @@ impl View {
 
     fn show(&mut self, mut event: Event, out: &mut Vec<Update>) {
         if let Some(Kind::Lane(lane)) = &event.kind {
+            self.has_lanes = true;
             if let Some(report) = self.report(&event) {
                 match lane.state().is_settled() {
                     true => self.open_lanes.remove(&lane.id),
@@ -150,6 +159,7 @@ impl View {
             event.kind = None;
         }
         let in_main = event.lane_id.is_empty();
+        self.has_lanes |= !in_main;
         if (in_main && self.has_settled()) || (!in_main && self.audience != Audience::Lanes) {
             return;
         }
