@@ -25,7 +25,11 @@ async fn thread_of(exchange: Exchange<'_>, task_id: &str) -> Result<Option<Strin
     let (Some((root, _)), Some((thread, _))) = (url.path().rsplit_once("/a2a/"), task_id.split_once(':')) else {
         return Ok(None);
     };
-    url.set_path(&format!("{root}/threads/{thread}"));
+    url.set_path(&format!("{root}/threads"));
+    // The id is the agent's text. Pushing escapes it, so that it cannot lead the credentials to another path.
+    if let Ok(mut path) = url.path_segments_mut() {
+        path.push(thread);
+    }
     let body = json::request(exchange, Method::GET, &exchange.client.target(url)?, Bytes::new(), false).await?;
     Ok(String::from_utf8(body.into_bytes(exchange).await?).ok())
 }
