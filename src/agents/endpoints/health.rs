@@ -108,6 +108,7 @@ impl Endpoint {
                 match pinged {
                     // It takes connections, which is all that was in doubt.
                     Err(error) if error.reason() == Reason::AgentUnavailable && !breaker.is_open() => breaker.trust(),
+                    Err(error) if is_own_shortage(&error) => {}
                     Err(_) => breaker.doubt(began, Instant::now()),
                     Ok(()) => breaker.answered(Instant::now()),
                 }
