@@ -47,6 +47,7 @@ impl Secrets {
     pub(in crate::agents) fn hide_in_message(&self, message: &mut Message) {
         self.hide_in_json(&mut message.metadata);
         for part in &mut message.parts {
+            self.hide_in_json(&mut part.metadata);
             match &mut part.content {
                 Some(Content::Text(text)) => *text = self.hide(text),
                 Some(Content::Data(json)) => self.hide_in_json(json),
@@ -111,5 +112,14 @@ mod tests {
         assert_eq!(secrets.quote("upstream said: <HTML><b>no</b>"), "upstream said: (an HTML page)");
         let long = secrets.quote(&format!("{}header-token", "é".repeat(246)));
         assert!(long.ends_with("é[secret]") && secrets.quote(&"é".repeat(9999)).len() < 510);
+    }
+
+    #[test]
+    fn a_secret_is_hidden_in_the_metadata_of_a_part() {
+        let secrets = Secrets::new([HeaderValue::from_static("Bearer header-token")].into_iter(), &[]);
+        let part = crate::proto::Part { metadata: r#"{"sent":"header-token"}"#.into(), ..Default::default() };
+        let mut message = Message { parts: vec![part], ..Message::default() };
+        secrets.hide_in_message(&mut message);
+        assert_eq!(message.parts[0].metadata, r#"{"sent":"[secret]"}"#);
     }
 }
