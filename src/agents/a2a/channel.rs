@@ -79,14 +79,14 @@ impl Channel {
             return Error::new(Reason::TooLarge, message).into();
         }
         let (info, retry) = (status.get_details_error_info(), status.get_details_retry_info());
+        let said = self.client.secrets(&self.passed_on).quote(status.message());
         // The codec refuses a message with too many values in this way. So does an agent that is a gateway too.
         if info
             .as_ref()
             .is_some_and(|info| info.domain == crate::error::DOMAIN && info.reason == Reason::TooLarge.name())
         {
-            return Error::new(Reason::TooLarge, self.client.secrets(&self.passed_on).quote(status.message())).into();
+            return Error::new(Reason::TooLarge, said).into();
         }
-        let said = self.client.secrets(&self.passed_on).quote(status.message());
         let Failure { error, refusal } =
             Failure::of_status(status.code(), info.as_ref().map(|info| &*info.reason), &said);
         Failure { error: error.with_retry_after(retry.and_then(|retry| retry.retry_delay)), refusal }

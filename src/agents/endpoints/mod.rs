@@ -270,8 +270,8 @@ impl Endpoints {
         {
             return Ok(only.endpoint.clone());
         }
-        let mut eligible: Vec<_> = members.iter_mut().filter(|member| is_eligible(member)).collect();
-        let (mut healthy, mut doubted): (Vec<_>, Vec<_>) = eligible.drain(..).partition(|it| !it.endpoint.is_doubted());
+        let eligible = members.iter_mut().filter(|member| is_eligible(member));
+        let (mut healthy, mut doubted): (Vec<_>, Vec<_>) = eligible.partition(|it| !it.endpoint.is_doubted());
         if let Some(endpoint) = pick(&mut healthy) {
             doubted.iter().for_each(|member| member.endpoint.ping_if_due());
             return Ok(endpoint);

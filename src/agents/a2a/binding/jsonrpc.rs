@@ -1,7 +1,6 @@
 //! JSON-RPC, in every dialect.
 
 use async_trait::async_trait;
-use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt};
 use http::Method;
 use serde::Serialize;
@@ -26,9 +25,11 @@ struct Request<P> {
     params: P,
 }
 
-/// Each request has an HTTP exchange to itself, so the id has nothing to tell apart.
-fn envelope(method: &'static str, params: impl Serialize) -> Result<Bytes, Failure> {
-    Ok(json::encode(&Request { jsonrpc: "2.0", id: 1, method, params })?)
+impl<P> Request<P> {
+    /// Each request has an HTTP exchange to itself, so the id has nothing to tell apart.
+    fn new(method: &'static str, params: P) -> Request<P> {
+        Request { jsonrpc: "2.0", id: 1, method, params }
+    }
 }
 
 /// Calls the method that the exchange's dialect has, of those of 1.0, 0.3 and 0.1.
@@ -43,7 +44,7 @@ async fn call(
         Dialect::V0_3 => (methods[1], ""),
         Dialect::V0_1 => (methods[2], ""),
     };
-    let request = Request { jsonrpc: "2.0", id: 1, method, params: Params { tenant, ..params } };
+    let request = Request::new(method, Params { tenant, ..params });
     let body = json::encode_with(&request, &request.params.large)?;
     json::request(exchange, Method::POST, &exchange.route.target, body, stream).await
 }
@@ -101,7 +102,7 @@ impl Operations for JsonRpc {
             Dialect::V1_0 => "CreateTaskPushNotificationConfig",
             _ => "tasks/pushNotificationConfig/set",
         };
-        let body = envelope(method, json::push_config(exchange.route, id, callback))?;
+        let body = json::encode(&Request::new(method, json::push_config(exchange.route, id, callback)))?;
         let body = json::request(exchange, Method::POST, &exchange.route.target, body, false).await?;
         body.into_value(exchange).await.map(|IgnoredAny| ())
     }

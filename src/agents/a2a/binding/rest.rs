@@ -42,6 +42,17 @@ pub(super) async fn send(exchange: Exchange<'_>, body: Bytes, stream: bool) -> R
     }
 }
 
+pub(super) async fn cancel(exchange: Exchange<'_>, id: &str) -> Result<(), Failure> {
+    let body = call(exchange, Method::POST, url_of(exchange, &["tasks", &format!("{id}:cancel")]), false).await?;
+    body.into_value(exchange).await.map(|IgnoredAny| ())
+}
+
+pub(super) async fn set_push(exchange: Exchange<'_>, id: &str, config: Bytes) -> Result<(), Failure> {
+    let target = exchange.client.target(url_of(exchange, &["tasks", id, "pushNotificationConfigs"]))?;
+    let body = json::request(exchange, Method::POST, &target, config, false).await?;
+    body.into_value(exchange).await.map(|IgnoredAny| ())
+}
+
 #[async_trait]
 impl Operations for Rest {
     async fn send(&self, exchange: Exchange<'_>, outgoing: &Outgoing, stream: bool) -> Result<Reply, Failure> {
@@ -65,8 +76,7 @@ impl Operations for Rest {
     }
 
     async fn cancel(&self, exchange: Exchange<'_>, id: &str) -> Result<(), Failure> {
-        let body = call(exchange, Method::POST, url_of(exchange, &["tasks", &format!("{id}:cancel")]), false).await?;
-        body.into_value(exchange).await.map(|IgnoredAny| ())
+        cancel(exchange, id).await
     }
 
     async fn list(&self, exchange: Exchange<'_>, context_id: &str, page_token: &str) -> Result<Page, Failure> {
@@ -77,10 +87,7 @@ impl Operations for Rest {
     }
 
     async fn set_push(&self, exchange: Exchange<'_>, id: &str, callback: &Callback) -> Result<(), Failure> {
-        let target = exchange.client.target(url_of(exchange, &["tasks", id, "pushNotificationConfigs"]))?;
-        let body = json::encode(&json::push_config(exchange.route, id, callback))?;
-        let body = json::request(exchange, Method::POST, &target, body, false).await?;
-        body.into_value(exchange).await.map(|IgnoredAny| ())
+        set_push(exchange, id, json::encode(&json::push_config(exchange.route, id, callback))?).await
     }
 
     async fn extended_card(&self, exchange: Exchange<'_>) -> Result<Value, Failure> {

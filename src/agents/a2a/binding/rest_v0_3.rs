@@ -2,10 +2,9 @@
 
 use async_trait::async_trait;
 use http::Method;
-use serde::de::IgnoredAny;
 use serde_json::Value;
 
-use super::rest::{call, send, url_of};
+use super::rest::{call, cancel, send, set_push, url_of};
 use super::{ALL_HISTORY, Exchange, Operations, json};
 use crate::agents::a2a::failure::Failure;
 use crate::agents::a2a::proto::v0_3::{FetchedTask, PushRequest, SendRequest};
@@ -28,16 +27,12 @@ impl Operations for RestV0_3 {
     }
 
     async fn cancel(&self, exchange: Exchange<'_>, id: &str) -> Result<(), Failure> {
-        let body = call(exchange, Method::POST, url_of(exchange, &["tasks", &format!("{id}:cancel")]), false).await?;
-        body.into_value(exchange).await.map(|IgnoredAny| ())
+        cancel(exchange, id).await
     }
 
     /// The body is the whole request, as the Python SDK reads it.
     async fn set_push(&self, exchange: Exchange<'_>, id: &str, callback: &Callback) -> Result<(), Failure> {
-        let target = exchange.client.target(url_of(exchange, &["tasks", id, "pushNotificationConfigs"]))?;
-        let body = json::encode(&PushRequest::new(id, callback))?;
-        let body = json::request(exchange, Method::POST, &target, body, false).await?;
-        body.into_value(exchange).await.map(|IgnoredAny| ())
+        set_push(exchange, id, json::encode(&PushRequest::new(id, callback))?).await
     }
 
     async fn extended_card(&self, exchange: Exchange<'_>) -> Result<Value, Failure> {
