@@ -16,9 +16,9 @@ use crate::proto::{Agent, Message, Task, Update};
 /// One way of speaking to one endpoint. It holds what calls share, such as connections, the card and credentials, and
 /// nothing that belongs to one delegation.
 ///
-/// Errors do not name the agent; the engine adds that. No method has a deadline of its own beyond connecting and
-/// fetching the card: the engine drops the future when its time is up. A connection that breaks once a request may have
-/// been written is `Reason::StreamBroken`.
+/// Errors do not name the agent; the engine adds that. Only connecting, fetching credentials or the card, and a ping
+/// have deadlines of their own: the engine drops the future when its time is up. A connection that breaks once a
+/// request may have been written is `Reason::StreamBroken`.
 #[async_trait]
 pub(crate) trait Transport: Send + Sync {
     /// The same for one of the addresses behind its URL's name, with a card and connections of its own.

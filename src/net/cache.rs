@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 
 /// After a failure, how long the last value serves before another fetch is tried.
 const RETRY_PAUSE: Duration = Duration::from_secs(5);
-/// From how long until how long into a fetch that has not finished the last value serves.
+/// While the age of an unfinished fetch is in this range, callers take the last value and do not wait.
 const HANGING: Range<Duration> = Duration::from_secs(1)..Duration::from_secs(30);
 
 pub(crate) struct Cache<T> {

@@ -15,10 +15,10 @@ const ONE_OUTAGE: Duration = Duration::from_secs(90);
 pub(super) struct Breaker {
     /// When the agent last answered. A call that began before that says nothing of how it is now.
     answered: Option<Instant>,
-    /// The calls that have failed since then.
+    /// How many calls have failed since the agent last answered.
     failures: u32,
     open: Option<Open>,
-    /// When the first and the last of the connections failed that have since then.
+    /// The times of the first and the last failed connection since the agent last answered.
     doubt: Option<(Instant, Instant)>,
     /// The agent is being asked whether it is there.
     pub(super) is_pinging: bool,

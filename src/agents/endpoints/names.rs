@@ -18,7 +18,7 @@ const LIFETIME: Duration = Duration::from_secs(1);
 pub(in crate::agents) const USABLE: Duration = Duration::from_secs(5);
 /// The same, for a request that has just failed at one of them.
 pub(in crate::agents) const JUST_NOW: Duration = Duration::from_millis(100);
-/// How long into a lookup it is waited for: the first, and a later one.
+/// How long after a lookup began callers stop waiting for it: for an agent's first lookup, and for later ones.
 const FIRST_PATIENCE: Duration = Duration::from_secs(10);
 const PATIENCE: Duration = Duration::from_millis(500);
 /// How long addresses serve while their name cannot be looked up.
@@ -36,7 +36,7 @@ pub(super) struct Found {
 #[derive(Clone, Copy, Default)]
 pub(super) struct Lookups {
     last_ended: Option<Instant>,
-    /// When the one began that is under way.
+    /// When the current lookup began, if one is under way.
     began: Option<Instant>,
 }
 
@@ -85,7 +85,7 @@ impl Endpoints {
             // The next connection looks the name up itself, and its error tells the caller.
             Err(_) => Vec::new(),
         };
-        // The addresses of a public host are doors to one service, unless the config lists it as a set of endpoints.
+        // The addresses of a public host all lead to one service, unless the config lists it as a set of endpoints.
         if !self.is_listed() && !addresses.iter().all(|address| is_private(address.ip())) {
             addresses.clear();
         }

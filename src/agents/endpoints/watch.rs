@@ -15,7 +15,7 @@ use crate::runtime;
 const FRESH: Duration = Duration::from_secs(2);
 /// What is older than this is not passed off as the endpoint's health.
 const STALE: Duration = Duration::from_secs(6);
-/// How long into a look a reader waits for it: with something recent to show, and without.
+/// How long after a look began a reader stops waiting for it: if it has a recent result to show, and if it has none.
 const GLANCE: Duration = Duration::from_millis(100);
 pub(super) const LOOK: Duration = Duration::from_secs(1);
 /// An endpoint that has kept a look waiting for this long counts as unavailable.
@@ -25,7 +25,7 @@ pub(super) const HUNG: Duration = Duration::from_secs(3);
 pub(super) struct Sight {
     /// What the last look found, and when it ended.
     seen: Option<(Instant, Agent)>,
-    /// When the look began that is under way.
+    /// When the current look began, if one is under way.
     looking: Option<Instant>,
 }
 

@@ -49,7 +49,7 @@ struct State {
     failed: Vec<Arc<Endpoint>>,
     /// Endpoints that were passed over for being slow. Each is passed over only once.
     slow: Vec<Arc<Endpoint>>,
-    /// The last failure was only that.
+    /// The last failure only passed over a slow endpoint, which may be tried again.
     is_passing_over: bool,
 }
 
@@ -112,7 +112,7 @@ impl Router {
         cookies.retain(|cookie| is_storable(cookie, &self.agent.config.affinity_cookies));
         let (endpoints, is_behind_balancer) = (&self.agent.endpoints, state.is_behind_balancer);
         let is_plain = cookies.is_empty() && !is_behind_balancer && !endpoints.is_listed() && !endpoints.are_many();
-        // What is noted of its context must be replaced if it names another endpoint.
+        // The route that is stored for the context must be replaced if it names another endpoint.
         let was_elsewhere =
             state.earlier.as_ref().is_some_and(|it| !it.endpoint.is_empty() && *it.endpoint != *endpoint.name);
         if is_plain && !was_elsewhere && !endpoints.has_left(&endpoint) {
@@ -130,7 +130,7 @@ impl Router {
     /// The call, which began at `began`, has ended before the agent's first event: with this error, or for a stop.
     pub(crate) fn went_unheard(&self, began: Instant, error: Option<&Error>) {
         let state = self.state.lock();
-        // That a task is out of reach is no word of the endpoint's, which has been noted as down already.
+        // `OutOfReach` is the router's own error, not an answer from the endpoint, which is noted as down already.
         if let Some(endpoint) = state.endpoint.as_ref().filter(|_| !matches!(state.finding, Finding::OutOfReach(_))) {
             endpoint.went_unheard(began, error);
         }

@@ -15,13 +15,14 @@ use crate::net::{Affinity, SendGate};
 
 /// How long a new conversation waits for its endpoint before it goes to one that is known to answer.
 const HEAD_START: Duration = Duration::from_millis(500);
-const GLANCE: Duration = Duration::from_millis(50);
+/// How often it then checks whether another endpoint has answered.
+const RECHECK_INTERVAL: Duration = Duration::from_millis(50);
 /// How long any other request waits before its endpoint is pinged, and how long that ping may take.
 const SILENCE: Duration = Duration::from_secs(1);
 const PING: Duration = Duration::from_secs(6);
 
 /// Whether another endpoint of the same agent might take what this one has not.
-fn is_local(error: &Error) -> bool {
+fn may_work_elsewhere(error: &Error) -> bool {
     use Reason::*;
     matches!(error.reason(), AgentUnreachable | AgentUntrusted | AgentUnavailable | AgentRateLimited | BadReply)
         || matches!(error.reason(), AgentUnauthenticated | AgentForbidden | AgentUnsupported)
@@ -103,7 +104,9 @@ impl Router {
             let is_searched = matches!(state.finding, Finding::Unknown(_) | Finding::OutOfReach(_));
             (state.endpoint.clone(), state.is_home, std::mem::take(&mut state.is_passing_over), is_searched)
         };
-        let Some(from) = from.filter(|_| !outgoing.gate.has_passed() && is_local(&error)) else { return Err(error) };
+        let Some(from) = from.filter(|_| !outgoing.gate.has_passed() && may_work_elsewhere(&error)) else {
+            return Err(error);
+        };
         let endpoints = self.endpoints();
         if !is_slow {
             endpoints.refresh(JUST_NOW).await;
@@ -204,7 +207,7 @@ impl Router {
                 state.is_passing_over = true;
                 return Error::new(Reason::AgentUnreachable, format!("{} is slow to answer", endpoint.name));
             }
-            sleep(GLANCE).await;
+            sleep(RECHECK_INTERVAL).await;
         }
         pending().await
     }

@@ -86,8 +86,8 @@ impl HttpSend for Search {
         let status = response.status();
         // `reqsign` would quote the body, which may repeat the token that was sent.
         if !status.is_success() {
-            let may_pass = status.is_server_error() || status == http::StatusCode::TOO_MANY_REQUESTS;
-            let reason = if may_pass { Reason::AgentUnavailable } else { Reason::AgentUnauthenticated };
+            let is_transient = status.is_server_error() || status == http::StatusCode::TOO_MANY_REQUESTS;
+            let reason = if is_transient { Reason::AgentUnavailable } else { Reason::AgentUnauthenticated };
             let message = format!("{} answers HTTP {status}", url.origin().ascii_serialization());
             *self.failure.lock() = Some(Error::new(reason, message));
         }

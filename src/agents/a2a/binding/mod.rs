@@ -46,7 +46,7 @@ impl Route {
             && (self.binding == Binding::JsonRpc || self.dialect == other.dialect)
     }
 
-    /// This one's JSON is unlike every other's, and so are its errors.
+    /// The JSON and the errors of 0.3's REST are unlike those of any other route.
     fn is_rest_v0_3(&self) -> bool {
         self.binding == Binding::Rest && self.dialect == Dialect::V0_3
     }
@@ -81,7 +81,7 @@ pub(super) struct Page {
     pub(super) next_token: String,
 }
 
-/// Each method makes one request. An error that opens a stream is the method's own error.
+/// `send` makes one request, and the others may make more. An error that opens a stream is the method's own error.
 #[async_trait]
 pub(super) trait Operations: Sync {
     async fn send(&self, exchange: Exchange<'_>, outgoing: &Outgoing, stream: bool) -> Result<Reply, Failure>;
