@@ -9,7 +9,7 @@ use crate::proto::json::decode_base64;
 use crate::proto::part::Content;
 use crate::proto::{Artifact, ArtifactUpdate, Message, Part, Role, State, StatusUpdate, Task, TaskStatus, Update};
 
-/// A `Message`, `Part`, `Artifact`, `Task` or `Update` in any dialect.
+/// A `Message`, `Task` or `Update` in any dialect.
 ///
 /// Embedded JSON is borrowed while it is read, so the input must be text or bytes, not a `serde_json::Value`.
 #[derive(Debug)]
@@ -20,6 +20,7 @@ fn object<'de, T: Object + Default, D: Deserializer<'de>>(input: D) -> Result<T,
     if Fill(&mut object).deserialize(input)? { Ok(object) } else { Err(D::Error::custom("expected an object")) }
 }
 
+#[cfg(test)]
 impl<'de> Deserialize<'de> for Decoded<Part> {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         object(input).map(Decoded)
@@ -29,12 +30,6 @@ impl<'de> Deserialize<'de> for Decoded<Part> {
 impl<'de> Deserialize<'de> for Decoded<Message> {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         object(input).map(Decoded)
-    }
-}
-
-impl<'de> Deserialize<'de> for Decoded<Artifact> {
-    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        object(input).map(|chunk: Chunk| Decoded(chunk.into_artifact()))
     }
 }
 
