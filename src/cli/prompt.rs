@@ -8,8 +8,9 @@ use rustyline::error::ReadlineError;
 use rustyline::{Behavior, Config, DefaultEditor};
 
 use super::exit::Failure;
-use super::output::note;
+use super::output::{note, printable};
 use crate::proto::{Decision, Question};
+use crate::timeline::long_arguments;
 
 const HISTORY_LINES: usize = 1000;
 
@@ -82,6 +83,9 @@ impl Prompt {
     /// Asks for the answer to a question that has been shown. `None` leaves it open.
     pub(super) fn reply_to(&mut self, question: &Question) -> Result<Option<Reply>, Failure> {
         let approval = question.input_request.as_ref().filter(|_| question.is_approval());
+        if let Some(arguments) = approval.map(long_arguments).filter(|arguments| !arguments.is_empty()) {
+            note(printable(arguments.trim_start()));
+        }
         loop {
             let prompt = if approval.is_some() { "approve? [y/n] " } else { "answer> " };
             let Typed::Line(text) = self.read(prompt)? else { return Ok(None) };

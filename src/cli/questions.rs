@@ -11,6 +11,7 @@ use super::exit::{Exit, Failure};
 use super::gateway::{self, Gateway};
 use super::output::{elapsed, moment, note, one_line, printable, say, say_json, shell_word};
 use crate::proto::{ListQuestionsRequest, Question};
+use crate::timeline::long_arguments;
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -71,12 +72,14 @@ fn entry(question: &Question) -> String {
             facts += &format!(", {what} {}", one_line(who));
         }
     }
+    let arguments = question.input_request.as_ref().map(long_arguments).unwrap_or_default();
+    let words = [question.question.trim(), arguments.as_str()].concat();
     format!(
         "{}  {}  {}\n    {}\n  {}\n",
         one_line(&question.id),
         style(agents.join(" > ")).bold(),
         style(facts).dim(),
-        printable(question.question.trim()).replace('\n', "\n    "),
+        printable(&words).replace('\n', "\n    "),
         style(command_to_answer(question)).dim(),
     )
 }

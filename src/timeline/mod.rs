@@ -46,7 +46,7 @@ pub use self::frameworks::fuzz::frameworks as fuzz_frameworks;
 pub(crate) use self::frameworks::langgraph::{interrupts_in_thread, is_interrupt, lacks_interrupts};
 use self::lanes::Lanes;
 use self::output::{Numbering, Output};
-pub(crate) use self::question::decision_parts;
+pub(crate) use self::question::{decision_parts, long_arguments};
 use self::request::Request;
 use self::seen::Seen;
 pub(crate) use self::tally::{SPEND_KEY, Tally};

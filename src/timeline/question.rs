@@ -95,6 +95,13 @@ pub(super) fn readable(json: &str) -> String {
     }
 }
 
+/// What a question's text leaves out of the calls that await approval: a line break and a line for each call whose
+/// arguments it cuts short. Empty if it cuts none.
+pub(crate) fn long_arguments(request: &InputRequest) -> String {
+    let long = request.approvals.iter().filter(|call| call.arguments.len() > JSON_SHOWN);
+    long.map(|call| format!("\nThe whole arguments of {}: {}", call.name, call.arguments)).collect()
+}
+
 fn shortened(json: &str) -> Cow<'_, str> {
     if json.len() <= JSON_SHOWN {
         json.into()

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use crate::error::{Error, Reason, Result};
 use crate::proto::{AnswerQuestionRequest, Question};
+use crate::timeline::long_arguments;
 
 /// `meta` is for the request's `_meta`.
 pub(super) fn of(question: &Question, meta: Value) -> Result<ElicitRequest> {
@@ -15,9 +16,10 @@ pub(super) fn of(question: &Question, meta: Value) -> Result<ElicitRequest> {
     } else {
         (json!({"answer": {"type": "string", "title": "Answer"}}), "answer")
     };
+    let arguments = question.input_request.as_ref().map(long_arguments).unwrap_or_default();
     let params = json!({
         "mode": "form",
-        "message": format!("The agent {} asks: {}", question.agent, question.question),
+        "message": format!("The agent {} asks: {}{arguments}", question.agent, question.question),
         "requestedSchema": {"type": "object", "properties": properties, "required": [required]},
         "_meta": meta,
     });
@@ -45,6 +47,16 @@ pub(super) fn answer_in(reply: &ElicitResult, question: &Question) -> Option<Ans
 mod tests {
     use super::*;
     use crate::proto::{InputRequest, ToolCall};
+
+    #[test]
+    fn a_form_shows_long_arguments_to_their_end() {
+        let arguments = json!(["x".repeat(5000), "the last argument"]).to_string();
+        let approvals = vec![ToolCall { arguments, ..ToolCall::default() }];
+        let question =
+            Question { input_request: Some(InputRequest { approvals, message: None }), ..Question::default() };
+        let form = serde_json::to_string(&of(&question, Value::Null).unwrap()).unwrap();
+        assert!(form.contains("the last argument"));
+    }
 
     #[test]
     fn only_an_accepted_true_approves() {
