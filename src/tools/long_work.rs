@@ -8,6 +8,7 @@ use tokio::time::Instant;
 use super::approvals;
 use super::arguments::{Arguments, check};
 use super::result::{ANSWER, Report, filled, how_to_answer, is_failure, to_json};
+use crate::backoff::Backoff;
 use crate::config::{CANCEL_TOOL, CHECK_TOOL, Config, START_TOOL, Schema};
 use crate::engine::{Caller, Engine, Origin};
 use crate::error::{Error, Reason, Result};
@@ -133,14 +134,13 @@ pub(super) async fn latest_turn(engine: &Engine, caller: &Caller, id: &str) -> R
 /// It polls, since watching would replay hours of events to learn one thing.
 async fn await_outcome(engine: &Engine, caller: &Caller, id: &str, patience: Duration) -> Result<Delegation> {
     let deadline = Instant::now() + patience;
-    let mut pause = Duration::from_millis(25);
+    let mut backoff = Backoff::between(Duration::from_millis(25), Duration::from_millis(500));
     loop {
         let delegation = latest_turn(engine, caller, id).await?;
         if delegation.outcome.is_some() || Instant::now() >= deadline {
             return Ok(delegation);
         }
-        tokio::time::sleep_until(deadline.min(Instant::now() + pause)).await;
-        pause = (pause * 2).min(Duration::from_millis(500));
+        tokio::time::sleep_until(deadline.min(Instant::now() + backoff.next())).await;
     }
 }
 
