@@ -3,12 +3,12 @@
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
-use etcetera::BaseStrategy;
 use rustyline::error::ReadlineError;
 use rustyline::{Behavior, Config, DefaultEditor};
 
 use super::exit::Failure;
 use super::output::{note, printable};
+use super::settings::user_state_dir;
 use crate::proto::{Decision, Question};
 use crate::timeline::long_arguments;
 
@@ -41,8 +41,7 @@ impl Prompt {
         // Prompts stay out of a file that the answers go to.
         let behavior = if is_typed { Behavior::PreferTerm } else { Behavior::Stdio };
         let mut editor = DefaultEditor::with_config(config.behavior(behavior).build()).map_err(unreadable)?;
-        let folders = etcetera::choose_base_strategy().ok().filter(|_| keeps_history && is_typed);
-        let history = folders.map(|it| it.state_dir().unwrap_or_else(|| it.data_dir()).join("baton/chat-history"));
+        let history = user_state_dir().filter(|_| keeps_history && is_typed).map(|it| it.join("chat-history"));
         if let Some(path) = history.as_ref().filter(|path| path.exists())
             && let Err(error) = editor.load_history(path)
         {

@@ -3,11 +3,10 @@
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 
-use etcetera::BaseStrategy;
 use futures_util::{Stream, StreamExt};
 
 use super::exit::{Exit, Failure};
-use super::settings::Settings;
+use super::settings::{Settings, user_state_dir};
 use super::signals;
 use crate::api::Server;
 use crate::config::{self, Config};
@@ -99,11 +98,6 @@ pub(super) async fn reload(
             Err(error) => tracing::error!(%error, "config refused; the previous one stays in force"),
         }
     }
-}
-
-fn user_state_dir() -> Option<PathBuf> {
-    let folders = etcetera::choose_base_strategy().ok()?;
-    Some(folders.state_dir().unwrap_or_else(|| folders.data_dir()).join("baton"))
 }
 
 pub(super) fn address(text: &str) -> Result<SocketAddr, &'static str> {

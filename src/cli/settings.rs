@@ -1,7 +1,8 @@
-//! The flags that say which agents there are: a config file, and agents named on the command line.
+//! Where settings come from: a config file, agents named on the command line, and the user's state folder.
 
 use std::path::PathBuf;
 
+use etcetera::BaseStrategy;
 use url::Url;
 
 use crate::config::{self, AgentConfig, Config};
@@ -31,6 +32,12 @@ impl Settings {
             config.agents.insert(name.clone(), agent.unwrap_or_else(|| AgentConfig::at(url.clone())));
         }
     }
+}
+
+/// Baton's folder within the user's state folder.
+pub(super) fn user_state_dir() -> Option<PathBuf> {
+    let folders = etcetera::choose_base_strategy().ok()?;
+    Some(folders.state_dir().unwrap_or_else(|| folders.data_dir()).join("baton"))
 }
 
 fn named_url(flag: &str) -> Result<(String, Url), String> {
