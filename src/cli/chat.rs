@@ -10,7 +10,7 @@ use super::output::{note, one_line, shell_word};
 use super::prompt::{Prompt, Reply, Typed};
 use super::questions::command_to_answer;
 use super::signals::Turns;
-use super::{delegate, gateway, local, request};
+use super::{gateway, local, request};
 use crate::engine::Origin;
 use crate::proto::delegation_service_client::DelegationServiceClient as Client;
 use crate::proto::{DelegateRequest, GetAgentRequest, Question};
@@ -36,7 +36,7 @@ pub(super) struct Args {
 }
 
 pub(super) async fn run(args: Args) -> Result<Exit, Failure> {
-    let (headers, url) = (delegate::headers(&args.headers)?, local::url_in(&args.agent)?);
+    let (headers, url) = (request::headers(&args.headers)?, local::url_in(&args.agent)?);
     let prompt = Prompt::open(!args.no_history)?;
     let each = DelegateRequest { context_id: args.context.unwrap_or_default(), ..args.terms.request() };
     if let Some(url) = url {

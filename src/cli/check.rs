@@ -8,7 +8,7 @@ use futures_util::{StreamExt, stream};
 use super::exit::{Exit, Failure};
 use super::output::{note, one_line, say, say_json, shell_word};
 use super::settings::{self, Settings};
-use super::{agents, delegate};
+use super::{agents, request};
 use crate::api::Server;
 use crate::config::{AgentConfig, Config, JournalConfig, Secret};
 use crate::engine::Engine;
@@ -69,7 +69,7 @@ fn chosen(args: &Args) -> Result<(Config, Vec<String>), Failure> {
     let names = match &args.only {
         Some(url) if url.contains(':') => {
             let mut agent = AgentConfig::at(settings::agent_url(url).map_err(Failure::usage)?);
-            for (header, value) in &delegate::headers(&args.headers)? {
+            for (header, value) in &request::headers(&args.headers)? {
                 agent.headers.insert(header.to_string(), Secret::new(String::from_utf8_lossy(value.as_bytes())));
             }
             let name = settings::name_for(&agent.url);

@@ -1,7 +1,5 @@
 //! `baton delegate`: hands work to an agent, through a gateway or through an engine of its own.
 
-use http::{HeaderMap, HeaderName, HeaderValue};
-
 use super::exit::{Exit, Failure};
 use super::follow::{self, Interrupt, Source};
 use super::output::{note, one_line, say, say_json, shell_word};
@@ -31,7 +29,7 @@ pub(super) struct Args {
 }
 
 pub(super) async fn run(args: Args) -> Result<Exit, Failure> {
-    let headers = headers(&args.headers)?;
+    let headers = request::headers(&args.headers)?;
     let url = local::url_in(&args.agent)?;
     if url.is_some() && args.detach {
         return Err(Failure::usage("--detach needs a gateway to go on with the work: name an agent, not a URL"));
@@ -68,14 +66,4 @@ pub(super) async fn run(args: Args) -> Result<Exit, Failure> {
     let events = gateway.call(Client::stream_delegate, request).await?;
     let interrupt = Interrupt::Cancels(signals::stop()?);
     follow::run(events, Source::Gateway(&gateway), String::new(), &args.show, interrupt).await
-}
-
-/// Parsed here and not by clap, whose errors would repeat a secret value.
-pub(super) fn headers(flags: &[String]) -> Result<HeaderMap, Failure> {
-    let header = |flag: &String| {
-        let (name, value) = flag.split_once(':')?;
-        Some((HeaderName::try_from(name.trim()).ok()?, HeaderValue::try_from(value.trim()).ok()?))
-    };
-    let headers: Option<HeaderMap> = flags.iter().map(header).collect();
-    headers.ok_or_else(|| Failure::usage("--header takes 'NAME: VALUE' on one line, such as 'x-team: search'"))
 }

@@ -5,6 +5,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use http::{HeaderMap, HeaderName, HeaderValue};
 use serde::de::IgnoredAny;
 
 use super::exit::Failure;
@@ -127,6 +128,16 @@ pub(super) fn text_of(given: Option<String>) -> Result<String, Failure> {
             .ok_or_else(|| Failure::usage("standard input is not UTF-8 text; attach bytes with --file")),
         _ => Ok(given.unwrap_or_default()),
     }
+}
+
+/// The `--header` flags. They are not parsed by clap, whose errors would repeat a secret value.
+pub(super) fn headers(flags: &[String]) -> Result<HeaderMap, Failure> {
+    let header = |flag: &String| {
+        let (name, value) = flag.split_once(':')?;
+        Some((HeaderName::try_from(name.trim()).ok()?, HeaderValue::try_from(value.trim()).ok()?))
+    };
+    let headers: Option<HeaderMap> = flags.iter().map(header).collect();
+    headers.ok_or_else(|| Failure::usage("--header takes 'NAME: VALUE' on one line, such as 'x-team: search'"))
 }
 
 fn label(flag: &str) -> Result<(String, String), &'static str> {
