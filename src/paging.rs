@@ -4,7 +4,7 @@ use base64::Engine as _;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use prost::Message as _;
 
-use crate::error::{Error, Reason, Result};
+use crate::error::{Result, invalid};
 use crate::journal::Position;
 
 const LARGEST_PAGE: usize = 500;
@@ -13,7 +13,7 @@ pub(crate) fn page_size(asked: i32, default: usize) -> Result<usize> {
     match usize::try_from(asked) {
         Ok(0) => Ok(default),
         Ok(size) => Ok(size.min(LARGEST_PAGE)),
-        Err(_) => Err(Error::new(Reason::InvalidRequest, "`page_size` is negative")),
+        Err(_) => Err(invalid("`page_size` is negative")),
     }
 }
 
@@ -27,5 +27,5 @@ pub(crate) fn position_in(page_token: &str) -> Result<Option<Position>> {
         return Ok(None);
     }
     let position = BASE64_URL_SAFE_NO_PAD.decode(page_token).ok().and_then(|bytes| Position::decode(&*bytes).ok());
-    position.map(Some).ok_or_else(|| Error::new(Reason::InvalidRequest, "`page_token` is not a `next_page_token`"))
+    position.map(Some).ok_or_else(|| invalid("`page_token` is not a `next_page_token`"))
 }

@@ -124,7 +124,7 @@ fn named_state(name: &str) -> Result<State, String> {
     found.ok_or_else(|| format!("expected one of {}", states().map(State::label).collect::<Vec<_>>().join(", ")))
 }
 
-pub(super) fn named_time(text: &str) -> Result<Timestamp, String> {
+fn named_time(text: &str) -> Result<Timestamp, String> {
     let ago = humantime::parse_duration(text).ok().and_then(|age| SystemTime::now().checked_sub(age));
     ago.map(Timestamp::from)
         .or_else(|| text.parse().ok())

@@ -28,7 +28,7 @@ pub(super) struct Args {
 impl Args {
     fn over(&self, mut config: Config) -> Result<Config> {
         self.settings.apply(&mut config);
-        // One process holds a state folder, and a gateway may be running on the same file.
+        // The config's state folder is not used: only one process can hold it, and a gateway may share the config.
         config.journal.state_dir = self.state_dir.clone();
         config.validate()?;
         Ok(config)

@@ -10,7 +10,7 @@ use super::exit::{Exit, Failure};
 
 /// Takes the signals over from now on. The token is cancelled by the first.
 pub(super) fn stop() -> Result<CancellationToken, Failure> {
-    let mut next = listen().map_err(deaf)?;
+    let mut next = listen().map_err(cannot_listen)?;
     let stop = CancellationToken::new();
     let asked = stop.clone();
     tokio::spawn(async move {
@@ -31,7 +31,7 @@ pub(super) struct Turns {
 
 impl Turns {
     pub(super) fn listen() -> Result<Turns, Failure> {
-        let mut next = listen().map_err(deaf)?;
+        let mut next = listen().map_err(cannot_listen)?;
         let turns = Turns { current: Arc::default(), last: CancellationToken::new() };
         turns.current.lock().cancel();
         let (current, last) = (turns.current.clone(), turns.last.clone());
@@ -56,7 +56,7 @@ impl Turns {
     }
 }
 
-fn deaf(error: io::Error) -> Failure {
+fn cannot_listen(error: io::Error) -> Failure {
     Failure::broken(format!("cannot listen for signals: {error}"))
 }
 

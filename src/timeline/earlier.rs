@@ -1,4 +1,4 @@
-//! What a task held before this turn, which is no part of this turn's story.
+//! What a task held before this turn, so that none of it is reported as this turn's.
 
 use std::collections::{HashMap, HashSet};
 

@@ -134,7 +134,7 @@ pub(crate) enum Need {
     Nothing,
 }
 
-/// One delegation's story so far.
+/// What one delegation's inputs have added up to so far.
 ///
 /// All of it can be rebuilt from the turn, the earlier task and the events, apart from the count of skipped events. An
 /// input that gives no event must therefore change nothing else.

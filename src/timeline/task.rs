@@ -20,7 +20,7 @@ pub(super) struct Verdict {
     pub(super) words: String,
     /// The message with which it asks, if it does.
     pub(super) message: Option<Box<Message>>,
-    /// The stream may have one more event to add.
+    /// The outcome waits for one more event of the stream: the task, or the reason for a failure.
     awaits_sequel: bool,
 }
 

@@ -90,7 +90,7 @@ async fn describe(
             undescribed.insert(tool.agent.as_str());
         }
     }
-    // An agent that is down keeps its tool: a model's list of tools should not change with the weather.
+    // An agent that is down keeps its tool: a model's list of tools should not change with an outage.
     let cards = join_all(undescribed.into_iter().map(|name| async move {
         (name, engine.agents().card(caller, name).await.map(|agent| agent.description).unwrap_or_default())
     }));

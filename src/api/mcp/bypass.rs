@@ -31,7 +31,7 @@ struct Aside {
 }
 
 #[derive(Deserialize)]
-struct Call<'a> {
+struct Request<'a> {
     method: &'a str,
     #[serde(borrow)]
     params: Params<'a>,
@@ -46,7 +46,7 @@ struct Params<'a> {
 impl Bypass {
     /// Also gives the body that is left for rmcp.
     pub(super) fn of_request(body: Bytes) -> (Bypass, Bytes) {
-        let call = (body.len() >= LARGE).then(|| serde_json::from_slice::<Call>(&body).ok()).flatten();
+        let call = (body.len() >= LARGE).then(|| serde_json::from_slice::<Request>(&body).ok()).flatten();
         let arguments = call.filter(|call| call.method == "tools/call").map(|call| call.params.arguments.get());
         let arguments = arguments.filter(|json| json.starts_with('{'));
         let rest = arguments.map_or_else(
