@@ -3,13 +3,14 @@
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
-use etcetera::BaseStrategy;
 use rustyline::error::ReadlineError;
 use rustyline::{Behavior, Config, DefaultEditor};
 
 use super::exit::Failure;
-use super::output::note;
+use super::output::{note, printable};
+use super::settings::user_state_dir;
 use crate::proto::{Decision, Question};
+use crate::timeline::long_arguments;
 
 const HISTORY_LINES: usize = 1000;
 
@@ -40,8 +41,7 @@ impl Prompt {
         // Prompts stay out of a file that the answers go to.
         let behavior = if is_typed { Behavior::PreferTerm } else { Behavior::Stdio };
         let mut editor = DefaultEditor::with_config(config.behavior(behavior).build()).map_err(unreadable)?;
-        let folders = etcetera::choose_base_strategy().ok().filter(|_| keeps_history && is_typed);
-        let history = folders.map(|it| it.state_dir().unwrap_or_else(|| it.data_dir()).join("baton/chat-history"));
+        let history = user_state_dir().filter(|_| keeps_history && is_typed).map(|it| it.join("chat-history"));
         if let Some(path) = history.as_ref().filter(|path| path.exists())
             && let Err(error) = editor.load_history(path)
         {
@@ -82,6 +82,9 @@ impl Prompt {
     /// Asks for the answer to a question that has been shown. `None` leaves it open.
     pub(super) fn reply_to(&mut self, question: &Question) -> Result<Option<Reply>, Failure> {
         let approval = question.input_request.as_ref().filter(|_| question.is_approval());
+        if let Some(arguments) = approval.map(long_arguments).filter(|arguments| !arguments.is_empty()) {
+            note(printable(arguments.trim_start()));
+        }
         loop {
             let prompt = if approval.is_some() { "approve? [y/n] " } else { "answer> " };
             let Typed::Line(text) = self.read(prompt)? else { return Ok(None) };
