@@ -128,9 +128,19 @@ impl Command {
     }
 }
 
+/// clap repeats a value that it refuses, and a URL may hold a password or a key.
+fn without_url(mut error: clap::Error) -> clap::Error {
+    use clap::error::{ContextKind, ContextValue};
+    if matches!(error.get(ContextKind::InvalidValue), Some(ContextValue::String(value)) if value.contains("://") && value.contains(['@', '?']))
+    {
+        error.insert(ContextKind::InvalidValue, ContextValue::String("…".into()));
+    }
+    error
+}
+
 /// Runs the command that the process was given.
 pub fn main() -> ExitCode {
-    let command = Cli::parse().command;
+    let command = Cli::try_parse().unwrap_or_else(|error| without_url(error).exit()).command;
     let ending = match command.runtime().enable_all().build() {
         Ok(runtime) => {
             let ending = runtime.block_on(command.run());

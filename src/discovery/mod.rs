@@ -28,6 +28,8 @@ use crate::runtime;
 const FIRST_VIEW: Duration = Duration::from_secs(5);
 /// Changes that come within this time are applied as one.
 const SETTLE: Duration = Duration::from_millis(100);
+/// How soon a view that could not be applied is tried again, if nothing changes.
+const TRY_AGAIN: Duration = Duration::from_secs(30);
 
 /// Does nothing unless the config asks for discovery. Fails if there are no credentials for a cluster.
 pub(crate) async fn start(engine: &Engine) -> Result<()> {
@@ -47,12 +49,12 @@ pub(crate) async fn start(engine: &Engine) -> Result<()> {
     if timeout(FIRST_VIEW, first_view).await.is_err() {
         tracing::warn!("Kubernetes has not listed every namespace yet; their agents are added when it does");
     }
-    discovery.update();
+    let mut is_applied = discovery.update();
     runtime::spawn(async move {
         loop {
-            changed.notified().await;
+            _ = timeout(if is_applied { Duration::MAX } else { TRY_AGAIN }, changed.notified()).await;
             sleep(SETTLE).await;
-            discovery.update();
+            is_applied = discovery.update();
         }
     });
     Ok(())
@@ -67,7 +69,8 @@ struct Discovery {
 }
 
 impl Discovery {
-    fn update(&mut self) {
+    /// Says whether the engine now has what was found.
+    fn update(&mut self) -> bool {
         let mut found = Found::default();
         for (services, slices) in &self.namespaces {
             if services.is_listed() && slices.is_listed() {
@@ -75,13 +78,15 @@ impl Discovery {
             }
         }
         if self.last.as_ref() == Some(&found) {
-            return;
+            return true;
         }
         if let Err(error) = self.engine.discover(found.agents.clone()) {
-            return tracing::error!(%error, "the agents in Kubernetes cannot be used; the last view serves");
+            tracing::error!(%error, "the agents in Kubernetes cannot be used; the last view serves");
+            return false;
         }
         log_changes(&self.last.take().unwrap_or_default(), &found);
         self.last = Some(found);
+        true
     }
 }
 

@@ -60,9 +60,9 @@ pub(crate) async fn next_chunk(body: &mut Body) -> Result<Option<Bytes>> {
     Ok(None)
 }
 
-/// `start` and the rest of a body, which together may hold `limit` bytes.
-pub(crate) async fn read_rest(start: &[u8], mut body: Body, limit: Size) -> Result<Vec<u8>> {
-    let mut whole = start.to_vec();
+/// The rest of a body, which may hold `limit` bytes.
+pub(crate) async fn read_rest(mut body: Body, limit: Size) -> Result<Vec<u8>> {
+    let mut whole = Vec::new();
     while (whole.len() as u64).saturating_add(body.size_hint().lower()) <= limit.0 as u64 {
         match next_chunk(&mut body).await? {
             Some(chunk) => whole.extend_from_slice(&chunk),

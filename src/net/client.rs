@@ -49,7 +49,7 @@ impl Client {
     pub(crate) async fn fetch(&self, request: Request<'_>) -> Result<http::Response<Bytes>> {
         self.in_time(request.url, async {
             let (head, body) = self.send(request).await?.into_parts();
-            Ok(http::Response::from_parts(head, read_rest(&[], body, REPLY_LIMIT).await?.into()))
+            Ok(http::Response::from_parts(head, read_rest(body, REPLY_LIMIT).await?.into()))
         })
         .await
     }

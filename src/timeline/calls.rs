@@ -14,6 +14,7 @@ const REMEMBERED: usize = 8192;
 pub(super) struct Calls {
     recent: VecDeque<Call>,
     forgotten: usize,
+    size: usize,
     /// Sub-agents number their calls by themselves, so an id is unique only within its lane.
     by_id: HashMap<(usize, String), usize>,
     latest_with_id: HashMap<String, usize>,
@@ -55,7 +56,18 @@ pub(super) enum Pairing {
     Unannounced,
 }
 
+impl Call {
+    /// The indexes have further copies.
+    fn size(&self) -> usize {
+        size_of::<Call>() + self.id.len() + self.name.len() + self.lane_name.len()
+    }
+}
+
 impl Calls {
+    pub(super) fn size(&self) -> usize {
+        self.size
+    }
+
     /// The latest call with this id, in any lane.
     pub(super) fn find(&self, id: &str) -> Option<&Call> {
         self.get(*self.latest_with_id.get(clip(id))?)
@@ -79,7 +91,9 @@ impl Calls {
         self.latest_with_id.insert(id.clone(), serial);
         self.by_name.entry((lane, name.clone())).or_default().push_back(serial);
         let lane_name = sub_agent.map_or(&*name, clip).to_owned();
-        self.recent.push_back(Call { lane, id, name, lane_name, is_open: true, arguments, result: Reported(None) });
+        let call = Call { lane, id, name, lane_name, is_open: true, arguments, result: Reported(None) };
+        self.size += call.size();
+        self.recent.push_back(call);
         if self.recent.len() > REMEMBERED {
             self.forget_oldest();
         }
@@ -125,7 +139,9 @@ impl Calls {
     }
 
     fn forget_oldest(&mut self) {
-        let Some(Call { lane, id, name, .. }) = self.recent.pop_front() else { return };
+        let Some(oldest) = self.recent.pop_front() else { return };
+        self.size -= oldest.size();
+        let Call { lane, id, name, .. } = oldest;
         let serial = self.forgotten;
         self.forgotten += 1;
         if self.latest_with_id.get(&id) == Some(&serial) {

@@ -16,6 +16,7 @@ pub(super) struct Lanes {
     pub(super) overflowed: bool,
     /// How many bytes all lanes have assembled.
     size: usize,
+    status_data_size: usize,
     open: usize,
     open_on_stream: usize,
     open_in_background: usize,
@@ -64,6 +65,7 @@ impl Lanes {
             limit,
             overflowed: false,
             size: 0,
+            status_data_size: 0,
             open: 0,
             open_on_stream: 0,
             open_in_background: 0,
@@ -80,6 +82,10 @@ impl Lanes {
 
     pub(super) fn size(&self) -> usize {
         self.size
+    }
+
+    pub(super) fn status_data_size(&self) -> usize {
+        self.status_data_size
     }
 
     pub(super) fn any_open(&self) -> bool {
@@ -144,9 +150,9 @@ impl Lanes {
         write: impl FnOnce(&mut LaneText, &mut Vec<Activity>),
     ) {
         let Entry { lane, text, .. } = &mut self.entries[index];
-        let others = self.size - text.size();
+        let others = (self.size - text.size(), self.status_data_size - text.status_data_size());
         out.show(&lane.id, |activities| write(text, activities));
-        self.size = others + text.size();
+        (self.size, self.status_data_size) = (others.0 + text.size(), others.1 + text.status_data_size());
     }
 
     /// Opens a lane with a new id, unless there are too many.

@@ -285,9 +285,9 @@ impl Timeline {
         self.lanes.iter()
     }
 
-    /// How many bytes it has assembled, in all its lanes.
+    /// About how many bytes it holds: what its lanes have assembled, and what it remembers beside that.
     pub(crate) fn size(&self) -> usize {
-        self.lanes.size()
+        self.lanes.size() + self.lanes.status_data_size() + self.calls.size()
     }
 
     pub(crate) fn large(&self) -> &LargeFields {

@@ -138,7 +138,7 @@ impl Failure {
     ) -> Failure {
         let moved = location(&target.url, &response);
         let (head, body) = response.into_parts();
-        let body = tokio::time::timeout(BODY_TIMEOUT, net::read_rest(&[], body, BODY_LIMIT)).await;
+        let body = tokio::time::timeout(BODY_TIMEOUT, net::read_rest(body, BODY_LIMIT)).await;
         let body = body.ok().and_then(Result::ok).unwrap_or_default();
         let json: Value = serde_json::from_slice(&body).unwrap_or_default();
         // These come from whatever stands in front of the agent, and say more than any code in the body.

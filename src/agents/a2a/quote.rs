@@ -1,8 +1,11 @@
 //! Makes an agent's own words fit for an error message, and so for logs, spans and the journal.
 
+use std::borrow::Cow;
+
 use http::HeaderValue;
 use percent_encoding::percent_decode_str;
 use serde_json::Value;
+use serde_json::value::RawValue;
 use url::Url;
 
 use crate::proto::Message;
@@ -49,29 +52,30 @@ impl Secrets {
         for part in &mut message.parts {
             self.hide_in_json(&mut part.metadata);
             match &mut part.content {
-                Some(Content::Text(text)) => *text = self.hide(text),
+                Some(Content::Text(text) | Content::Url(text)) => *text = self.hide(text),
                 Some(Content::Data(json)) => self.hide_in_json(json),
                 _ => {}
             }
         }
     }
 
-    /// JSON with no secret in it keeps its exact spelling.
+    /// Looks into every string, keys too. All else keeps its exact spelling, so no number or depth can stop it.
     fn hide_in_json(&self, json: &mut String) {
-        let Ok(original) = serde_json::from_str::<Value>(json) else { return };
-        let mut hidden = original.clone();
-        let mut unseen = vec![&mut hidden];
-        while let Some(value) = unseen.pop() {
-            match value {
-                Value::String(text) => *text = self.hide(text),
-                Value::Array(items) => unseen.extend(items),
-                Value::Object(members) => unseen.extend(members.values_mut()),
-                _ => {}
-            }
+        let (mut hidden, mut rest) = (String::new(), json.as_str());
+        while let Some((before, from)) = rest.find('"').map(|start| rest.split_at(start)) {
+            let mut strings = serde_json::Deserializer::from_str(from).into_iter::<&RawValue>();
+            let literal = strings.next().and_then(Result::ok).map_or(from, RawValue::get);
+            hidden.extend([before, &self.hide_in_literal(literal)]);
+            rest = &from[literal.len()..];
         }
-        if hidden != original {
-            *json = hidden.to_string();
-        }
+        *json = hidden + rest;
+    }
+
+    fn hide_in_literal<'a>(&self, literal: &'a str) -> Cow<'a, str> {
+        // One with half of a surrogate pair cannot be read, and is searched as it is spelled.
+        let text = serde_json::from_str(literal).unwrap_or_else(|_| literal.to_owned());
+        let hidden = self.hide(&text);
+        if hidden == text { literal.into() } else { Value::from(hidden).to_string().into() }
     }
 
     /// One short line, with no secret, control character or web page in it.
@@ -121,5 +125,14 @@ mod tests {
         let mut message = Message { parts: vec![part], ..Message::default() };
         secrets.hide_in_message(&mut message);
         assert_eq!(message.parts[0].metadata, r#"{"sent":"[secret]"}"#);
+    }
+
+    #[test]
+    fn a_secret_is_hidden_in_json_that_cannot_be_read_as_values() {
+        let secrets = Secrets::new([HeaderValue::from_static("Bearer header-token")].into_iter(), &[]);
+        let mut json =
+            r#"{"n": 1e400, "header-token": ["\"\u0068eader-token", "\ud800header-token", "\u0061"]}"#.to_owned();
+        secrets.hide_in_json(&mut json);
+        assert_eq!(json, r#"{"n": 1e400, "[secret]": ["\"[secret]", "\"\\ud800[secret]\"", "\u0061"]}"#);
     }
 }

@@ -78,6 +78,11 @@ impl LaneText {
         self.artifacts.size() + said.max(self.messages.text().len()) + self.answer_surplus()
     }
 
+    /// How many bytes of its statuses' data it keeps, in case they are the answer.
+    pub(super) fn status_data_size(&self) -> usize {
+        self.status_data.size()
+    }
+
     /// What the answer holds beyond its artifacts and status text: drafts that wait to be dropped.
     fn answer_surplus(&self) -> usize {
         self.answer.text().len().saturating_sub(self.artifacts.size() + self.status.said.text().len())

@@ -28,6 +28,10 @@ impl StatusData {
         self.parts.push_back(part.clone());
     }
 
+    pub(super) fn size(&self) -> usize {
+        self.size
+    }
+
     pub(super) fn take(&mut self) -> Vec<Part> {
         std::mem::take(self).parts.into()
     }

@@ -238,7 +238,7 @@ impl Drop for Events {
         if self.settled
             && let (Some(body), Ok(runtime)) = (self.body.take(), Handle::try_current())
         {
-            runtime.spawn(async { tokio::time::timeout(LINGER.0, net::read_rest(&[], body, LINGER.1)).await });
+            runtime.spawn(async { tokio::time::timeout(LINGER.0, net::read_rest(body, LINGER.1)).await });
         }
     }
 }

@@ -159,7 +159,7 @@ async fn get(client: &Client, url: &Url, known: Option<&Served>) -> Result<Serve
     }
     let not_a_card = |why: &str| Error::new(Reason::BadReply, format!("{} is not an agent card: {why}", shown(url)));
     let etag = response.headers().get(header::ETAG).cloned();
-    let body = net::read_rest(&[], response.into_body(), SIZE_LIMIT).await.map_err(|error| match error.reason() {
+    let body = net::read_rest(response.into_body(), SIZE_LIMIT).await.map_err(|error| match error.reason() {
         Reason::TooLarge => Error::new(Reason::TooLarge, format!("the card at {} is over {SIZE_LIMIT}", shown(url))),
         _ => error,
     })?;

@@ -42,7 +42,7 @@ impl AgentCore {
             return Ok(Some(response));
         }
         let (head, body) = response.into_parts();
-        let body = net::read_rest(&[], body, ERROR_LIMIT).await?;
+        let body = net::read_rest(body, ERROR_LIMIT).await?;
         // The code, -32054, is also that of a conflict that lasts.
         let kind = head.headers.get("x-amzn-errortype").map_or(&[][..], HeaderValue::as_bytes);
         let is_busy = kind.starts_with(b"RetryableConflictException")

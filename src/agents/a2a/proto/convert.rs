@@ -2,13 +2,14 @@
 
 use super::value::{json_of_object, json_of_value, object_of_json, value_of_json};
 use super::{self as a2a, send_message_response, stream_response::Payload};
+use crate::agents::a2a::wire::is_writable;
 use crate::proto::{self as baton, Update};
 
 /// Converts both ways between two messages, given which fields are the same, nested, repeated and JSON objects.
 macro_rules! twins {
     ($theirs:ident = $ours:ident {
         same: $($same:ident),*; nested: $($nested:ident),*; repeated: $($repeated:ident),*; $(json: $json:ident;)?
-        $(only_ours: $only:ident;)?
+        $(time: $time:ident;)? $(only_ours: $only:ident;)?
     }) => {
         impl From<a2a::$theirs> for baton::$ours {
             fn from(from: a2a::$theirs) -> Self {
@@ -17,6 +18,7 @@ macro_rules! twins {
                     $($nested: from.$nested.map(Into::into),)*
                     $($repeated: from.$repeated.into_iter().map(Into::into).collect(),)*
                     $($json: json_of_object(from.$json),)?
+                    $($time: from.$time.filter(is_writable),)?
                     $($only: Default::default(),)?
                 }
             }
@@ -29,6 +31,7 @@ macro_rules! twins {
                     $($nested: from.$nested.map(Into::into),)*
                     $($repeated: from.$repeated.into_iter().map(Into::into).collect(),)*
                     $($json: object_of_json(&from.$json),)?
+                    $($time: from.$time,)?
                 }
             }
         }
@@ -43,7 +46,7 @@ twins!(Message = Message {
 twins!(Artifact = Artifact {
     same: artifact_id, name, description, extensions; nested: ; repeated: parts; json: metadata;
 });
-twins!(TaskStatus = TaskStatus { same: state, timestamp; nested: message; repeated: ; });
+twins!(TaskStatus = TaskStatus { same: state; nested: message; repeated: ; time: timestamp; });
 twins!(Task = Task { same: id, context_id; nested: status; repeated: artifacts, history; json: metadata; });
 twins!(TaskStatusUpdateEvent = StatusUpdate {
     same: task_id, context_id; nested: status; repeated: ; json: metadata; only_ours: r#final;

@@ -316,8 +316,12 @@ pub(crate) fn role_named(name: &str) -> Role {
 
 /// Reads an ISO 8601 time. One with no zone is UTC.
 pub(crate) fn timestamp(text: &str) -> Option<Timestamp> {
-    // Outside these years a time cannot be written as RFC 3339 again.
-    const YEARS_1_TO_9999: std::ops::Range<i64> = -62_135_596_800..253_402_300_800;
     let plausible = text.is_ascii() && text.as_bytes().get(4) == Some(&b'-');
-    plausible.then(|| text.parse::<Timestamp>().ok()).flatten().filter(|time| YEARS_1_TO_9999.contains(&time.seconds))
+    plausible.then(|| text.parse::<Timestamp>().ok()).flatten().filter(is_writable)
+}
+
+/// Whether a time can be written as RFC 3339.
+pub(crate) fn is_writable(time: &Timestamp) -> bool {
+    const YEARS_1_TO_9999: std::ops::Range<i64> = -62_135_596_800..253_402_300_800;
+    YEARS_1_TO_9999.contains(&time.seconds) && (0..1_000_000_000).contains(&time.nanos)
 }

@@ -13,7 +13,7 @@ mod lenient;
 mod tests;
 
 pub(crate) use self::{
-    decode::{Decoded, role_named, state_named, timestamp},
+    decode::{Decoded, is_writable, role_named, state_named, timestamp},
     depth::nests_deeper,
     encode::{Embedded, Encoded},
 };

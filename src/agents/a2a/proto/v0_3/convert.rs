@@ -7,6 +7,7 @@ use prost_types::value::Kind;
 
 use super::super::value::{json_of_object, object_of_json, value_of_json};
 use super::{Artifact, ArtifactUpdate, Data, File, Message, Part, Response, StatusUpdate, Task, TaskStatus};
+use crate::agents::a2a::wire::is_writable;
 use crate::proto::part::Content;
 use crate::proto::{self as baton, Update};
 
@@ -88,7 +89,7 @@ impl From<Artifact> for baton::Artifact {
 
 impl From<TaskStatus> for baton::TaskStatus {
     fn from(TaskStatus { state, message, timestamp }: TaskStatus) -> baton::TaskStatus {
-        baton::TaskStatus { state, message: message.map(Into::into), timestamp }
+        baton::TaskStatus { state, message: message.map(Into::into), timestamp: timestamp.filter(is_writable) }
     }
 }
 
