@@ -257,8 +257,8 @@ impl Cluster {
                 (reply.records, reply.searched) = (records, Some(Searched { resume }));
             }
             (Operation::Purge(purge), _) => reply.is_unfinished = self.purge_memory(&purge).await != Ok(true),
-            (Operation::IsWaitedFor(()), _) => reply.is_waited_for = self.waits.has(id),
-            (Operation::IsUnwritten(()), _) => reply.is_unfinished = self.unwritten.lock().contains_key(id),
+            (Operation::IsWaitedFor(()), _) => reply.is_waited_for = self.waits.contains(id),
+            (Operation::IsUnwritten(()), _) => reply.is_unfinished = self.unwritten.contains(id),
             (Operation::ReadAfter(after), _) => match memory.read(id, after, false).await {
                 Ok(Page { events, ended }) => {
                     reply.page = Some(SentPage { events: events.into_messages().collect(), ended });

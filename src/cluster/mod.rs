@@ -3,6 +3,7 @@
 //! A call goes to the one replica that can answer it. A replica that is silent is an error, and never "not found".
 
 mod calls;
+mod counted;
 mod follow;
 mod ids;
 mod prefix;
@@ -11,7 +12,7 @@ mod purge;
 mod takeover;
 mod unwritten;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
@@ -19,8 +20,9 @@ use futures_util::future::try_join_all;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until, timeout};
 
+use self::counted::CountedSet;
 use self::ids::{Ids, Maker, maker_of};
-use self::presence::{Guests, Waits};
+use self::presence::Guests;
 pub(crate) use self::{follow::Patience, presence::Presence, purge::Purge, takeover::Takeover};
 use crate::delegation::{Keeping, Running};
 use crate::error::{Error, Reason, Result, quoted};
@@ -40,15 +42,17 @@ pub(crate) struct Cluster {
     running: Running,
     ids: Ids,
     guests: Guests,
-    waits: Waits,
+    /// The first turns of the attached calls here that wait for answers. Between two turns nothing runs, so no owner
+    /// could count those calls.
+    waits: CountedSet,
     takeover: OnceLock<Weak<Takeover>>,
     /// The latest ids whose callers were refused, though the store may yet take their records.
     refused: Mutex<VecDeque<String>>,
     epoch: Mutex<(u64, Option<Instant>)>,
     /// The ids that were last erased from memory. Copies to the durable store share it, so an erasure waits for them.
     erased: tokio::sync::RwLock<VecDeque<String>>,
-    /// How many changes each entry is owed by this process.
-    unwritten: Mutex<BTreeMap<String, usize>>,
+    /// The keys of the entries that this process has yet to change in the store.
+    unwritten: CountedSet,
     shutdown: Shutdown,
 }
 

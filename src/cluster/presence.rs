@@ -10,6 +10,7 @@ use tokio::time::timeout;
 
 use super::Cluster;
 use super::calls::Operation;
+use super::counted::HeldKey;
 use super::ids::{Maker, maker_of};
 use crate::delegation::{Attachment, Handle};
 use crate::error::Result;
@@ -57,32 +58,16 @@ pub(super) struct Visit {
 #[derive(Default)]
 pub(super) struct Guests(Mutex<HashMap<u64, oneshot::Sender<()>>>);
 
-/// How many attached calls here wait for answers, by the id of their first turn. Between two turns nothing runs, so no
-/// owner could count them.
-#[derive(Default)]
-pub(super) struct Waits(Mutex<HashMap<String, usize>>);
-
-impl Waits {
-    pub(super) fn has(&self, id: &str) -> bool {
-        self.0.lock().contains_key(id)
-    }
-}
-
 impl Cluster {
-    pub(crate) fn begin_wait(&self, id: &str) {
-        *self.waits.0.lock().entry(id.to_owned()).or_default() += 1;
-    }
-
-    pub(crate) fn end_wait(&self, id: &str) {
-        let mut waits = self.waits.0.lock();
-        let left = waits.remove(id).unwrap_or(1) - 1;
-        waits.extend((left > 0).then(|| (id.to_owned(), left)));
+    /// A call here waits for the answers after this first turn, until the result is dropped.
+    pub(crate) fn note_wait(&self, id: &str) -> HeldKey {
+        self.waits.hold(id)
     }
 
     /// Whether a call on any replica waits for the answers after this first turn. Fails if a silent one may have it.
     pub(crate) async fn is_waited_for(&self, id: &str) -> Result<bool> {
         // Only a request id brings a second caller to a delegation.
-        Ok(self.waits.has(id) || (maker_of(id) == Maker::Nobody && self.is_waited_for_on_replicas(id).await?))
+        Ok(self.waits.contains(id) || (maker_of(id) == Maker::Nobody && self.is_waited_for_on_replicas(id).await?))
     }
 
     /// Joins the callers of a running delegation.

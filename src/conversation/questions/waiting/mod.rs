@@ -131,7 +131,7 @@ impl Waiting {
     /// replica leaves before `is_over` is set, the open question is withdrawn, or the running turn canceled.
     pub(crate) fn attend(self: &Arc<Self>, id: &str, first: Presence, is_over: Arc<AtomicBool>) -> Presence {
         let (waiting, id, (presence, left)) = (self.clone(), id.to_owned(), oneshot::channel());
-        self.questions.cluster.begin_wait(&id);
+        let wait = self.questions.cluster.note_wait(&id);
         runtime::spawn(async move {
             let lets_go = left.await.is_ok();
             if lets_go {
@@ -139,7 +139,7 @@ impl Waiting {
             } else {
                 drop(first)
             }
-            waiting.questions.cluster.end_wait(&id);
+            drop(wait);
             if !lets_go && !is_over.load(Relaxed) && !waiting.shutdown.is_draining() {
                 waiting.shutdown.clone().spawn(waiting.give_up(id));
             }
