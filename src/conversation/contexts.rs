@@ -170,12 +170,12 @@ impl Contexts {
         for _ in 0..writes {
             let copy = |(key, note): (&String, &Note)| (key.clone(), note.clone());
             let notes: Vec<_> = self.unwritten.lock().notes.iter().take(WRITTEN_AT_ONCE).map(copy).collect();
-            if self.write(&notes).await? {
-                let unwritten = &mut self.unwritten.lock().notes;
-                for (key, written) in &notes {
-                    if unwritten.get(key) == Some(written) {
-                        unwritten.remove(key);
-                    }
+            // A shutdown flushes only once, so a write that lost to another replica cannot be left for later.
+            while !self.write(&notes).await? {}
+            let unwritten = &mut self.unwritten.lock().notes;
+            for (key, written) in &notes {
+                if unwritten.get(key) == Some(written) {
+                    unwritten.remove(key);
                 }
             }
         }
