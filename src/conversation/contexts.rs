@@ -57,7 +57,7 @@ struct Note {
     known: KnownContext,
     /// In microseconds since 1970.
     expires: i64,
-    /// The turn went on in the context with no user, so it stays the user's that it was.
+    /// The turn named no user, so the context keeps the user that the store has for it.
     keeps_user: bool,
 }
 

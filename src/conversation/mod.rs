@@ -1,4 +1,5 @@
-//! Many turns: whose a task or a context is, what was said in it before, its open question, and the tasks that Baton serves.
+//! Many turns: whose a task or a context is, what was said in it before, its open question, where a chat stands, and
+//! the tasks that Baton serves.
 
 mod chats;
 mod contexts;

@@ -1,4 +1,5 @@
-//! Notes the contexts of the turns that version 0.1.0 stored, which noted none, before those turns are removed.
+//! Version 0.1.0 kept no [notes of contexts](super::contexts). This writes them for the turns that it stored, before
+//! retention or an erasure removes those turns.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -17,7 +18,7 @@ use crate::runtime::{self, in_micros};
 /// The key of the [`Progress`].
 const PROGRESS: &str = "older-contexts";
 const PAGE: u32 = 256;
-/// A replica of that version may still be at work, so a shared store is gone through until a pass finds nothing.
+/// A replica of 0.1.0 may still be at work, so a shared store is gone through until a pass finds nothing.
 const BETWEEN_PASSES: Duration = Duration::from_secs(3600);
 
 /// This is a stored format: never reuse or renumber a tag.
@@ -36,7 +37,7 @@ pub(crate) struct OlderContexts {
 }
 
 impl OlderContexts {
-    /// Goes through the durable store, until that has been done for good. That version had no users, so with no
+    /// Goes through the durable store, until that has been done for good. Version 0.1.0 had no users, so with no
     /// callers its contexts were nobody's.
     pub(crate) async fn note_all(&self) {
         let Some(store) = self.cluster.durable().filter(|_| !self.registry.config().callers.is_empty()) else { return };
@@ -53,7 +54,7 @@ impl OlderContexts {
         }
     }
 
-    /// Returns whether there is no need for another.
+    /// Goes through the turns since the last pass. Returns true if no further pass is needed.
     async fn pass(&self, store: &dyn Store) -> Result<bool> {
         let stored = store.entries(&[PROGRESS.to_owned()]).await?.pop().flatten();
         let Progress { passed, is_done } = Progress::decode(stored.unwrap_or_default()).unwrap_or_default();

@@ -4,7 +4,7 @@ use super::Conversations;
 use super::contexts::{KnownContext, user_digest};
 use crate::caller::Caller;
 use crate::error::{Error, Reason, Result, quoted};
-use crate::journal::{Filter, Record};
+use crate::journal::Filter;
 use crate::proto::{DelegateRequest, Delegation};
 use crate::telemetry::refused;
 
@@ -25,15 +25,12 @@ impl Conversations {
         for task_id in request.reference_task_ids.iter().chain([&request.task_id]).filter(|id| !id.is_empty()) {
             let agent = if *task_id == request.task_id { request.agent.clone() } else { String::new() };
             let turn = self.cluster.find_any(&Filter { agent, task_id: task_id.clone(), ..own.clone() }).await?;
-            let is_own = match turn {
-                Some(Record { delegation: turn, .. }) if !leaves_the_user_open(&turn, user) => {
-                    is_same_person(caller, user, &turn.user)
+            let is_own = match turn.map(|turn| turn.delegation) {
+                Some(turn) if !is_same_person(caller, user, &turn.user) => false,
+                Some(turn) if leaves_the_user_open(&turn, user) && !turn.context_id.is_empty() => {
+                    self.may_use_context(caller, user, &turn.agent, &turn.context_id).await?
                 }
-                Some(Record { delegation: turn, .. }) if !turn.context_id.is_empty() => {
-                    is_same_person(caller, user, "")
-                        && self.may_use_context(caller, user, &turn.agent, &turn.context_id).await?
-                }
-                Some(_) => is_same_person(caller, user, ""),
+                Some(_) => true,
                 // With no callers, a task that the journal has forgotten is anyone's.
                 None => caller.name.is_empty(),
             };

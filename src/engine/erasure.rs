@@ -136,6 +136,7 @@ impl Eraser {
         for turn in tree.values() {
             purges.extend(self.purge_of_later_turns(turn, &tree).await?);
         }
+        // A context of version 0.1.0 may have no note yet, and would lose its owner with these turns.
         self.older_contexts.note(tree.values()).await?;
         let askers = tree.values().map(|record| record.delegation.question_id.clone());
         let answered = askers.filter(|asker| !asker.is_empty() && !tree.contains_key(asker)).collect();
@@ -183,6 +184,7 @@ impl Eraser {
             backoff.wait().await;
         }
     }
+
     async fn tree_of(&self, id: &str) -> Result<BTreeMap<String, Record>> {
         let (mut tree, mut seen, mut unvisited) = (BTreeMap::new(), BTreeSet::new(), vec![id.to_owned()]);
         while let Some(id) = unvisited.pop() {

@@ -38,7 +38,7 @@ use crate::telemetry::{Load, Telemetry};
 
 /// At shutdown, how long work that was stopped gets to store its end and cancel its task.
 const CLEANUP: Duration = Duration::from_secs(3);
-/// How long the other replicas are then being told that this one is gone.
+/// How long each of the last steps may take: storing the notes of contexts, and telling the other replicas.
 const FAREWELL: Duration = Duration::from_millis(500);
 
 /// Clones share it.

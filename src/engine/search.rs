@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use super::Lookup;
 use crate::caller::Caller;
-
 use crate::error::{Error, Reason, Result, invalid};
 use crate::journal::{Filter, Position, Record, micros, words_in};
 use crate::paging::{page_size, page_token, position_in};

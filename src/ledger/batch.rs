@@ -60,7 +60,8 @@ impl Batch {
     }
 
     /// Adds it to the store as the writer's batch number `serial`, unless the store has that one already. Gives what its
-    /// budgets have used since, or `None` if another replica came between. Where the store has less than `known`, it has lost data.
+    /// budgets have used since, or `None` if another replica came between. A store that has less of a budget than
+    /// `known` has lost data, and is brought back up to it.
     pub(super) async fn write(
         &self,
         store: &dyn Store,

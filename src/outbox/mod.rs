@@ -1,4 +1,5 @@
-//! What must still happen after the caller has gone: a cancel, or a webhook. It is retried until it is done.
+//! What must still happen after the caller has gone: a cancel, a webhook, or the closing of a question. It is retried
+//! until it is done.
 //!
 //! A job is tried at once by the process that makes it, which needs no store for that. The durable store keeps it too,
 //! with a time at which any gateway that has its agent takes it up. So it outlives both an outage and the process.

@@ -83,6 +83,7 @@ impl Chats {
         Ok(ChatTurn { chats: self.clone(), digest, reply: None, is_one_person, taken, retries })
     }
 
+    /// Fails if the request is a client's retry of one that may have run.
     async fn check_retry(&self, key: String, retries: Retries) -> Result<()> {
         let may_begin = match retries {
             Retries::Unknown => true,
@@ -103,6 +104,7 @@ impl Chats {
         if may_begin { Ok(()) } else { Err(Error::new(Reason::DeliveryUnknown, message)) }
     }
 
+    /// Claims the bookmark at `key` for the request `id`. `None` if the chat must go on in a new context.
     async fn take(&self, key: String, id: String, agent: &str, is_one_person: bool) -> Option<Bookmark> {
         if is_one_person {
             self.await_replicas().await;

@@ -43,21 +43,21 @@ pub(super) async fn write(news: &News, summary: Record, place: &Place) -> Result
     let whole = whole.filter(|whole| whole.encoded_len() <= WHOLE_BYTES);
     let (mut abridged, delegation) = (whole.is_none(), whole.unwrap_or_else(|| summary.into_delegation()));
 
-    let asked = match news.after_sequence {
-        _ if news.question_id.is_empty() => None,
-        None => delegation.outcome.clone().map(|outcome| Kind::Outcome(outcome.into())),
-        Some(after) => {
-            store.read(&id, after, false).await?.events.pop_event().transpose()?.and_then(|it| it.into_whole().kind)
-        }
-    };
-    let mut question = match asked {
-        _ if news.question_id.is_empty() => None,
-
-        Some(Kind::Outcome(outcome)) if outcome.state().is_question() => {
-            Some(asked_by(&news.question_id, *outcome, &delegation))
-        }
-        _ => return Err(Error::new(Reason::EventsNotKept, "the journal no longer keeps the question")),
-    };
+    let mut question: Option<Question> = None;
+    if !news.question_id.is_empty() {
+        let asked = match news.after_sequence {
+            None => delegation.outcome.clone().map(|outcome| Kind::Outcome(outcome.into())),
+            Some(after) => {
+                store.read(&id, after, false).await?.events.pop_event().transpose()?.and_then(|it| it.into_whole().kind)
+            }
+        };
+        question = match asked {
+            Some(Kind::Outcome(outcome)) if outcome.state().is_question() => {
+                Some(asked_by(&news.question_id, *outcome, &delegation))
+            }
+            _ => return Err(Error::new(Reason::EventsNotKept, "the journal no longer keeps the question")),
+        };
+    }
     if let Some(question) = question.as_mut().filter(|question| question.encoded_len() > WHOLE_BYTES) {
         question.question.truncate(question.question.floor_char_boundary(1024));
         (question.input_request, abridged) = (None, true);

@@ -24,6 +24,8 @@ use crate::shutdown::{Shutdown, shutting_down};
 
 /// How long the end of a wait gives the store to take note of it.
 const FAREWELL: Duration = Duration::from_secs(1);
+/// How long a question may be missing from the store, since after a failover its owner may yet store it again.
+const FORGOTTEN: Duration = Duration::from_secs(3);
 /// How long the store is tried, to withdraw the question of a caller that has left.
 const OUTAGE: Duration = Duration::from_secs(600);
 
@@ -102,8 +104,7 @@ impl Waiting {
                             None => missing_since = None,
                         }
                     }
-                    // After a failover, its owner may yet store it again.
-                    Ok(None) if missing_since.get_or_insert_with(Instant::now).elapsed() > 3 * FAREWELL => {
+                    Ok(None) if missing_since.get_or_insert_with(Instant::now).elapsed() > FORGOTTEN => {
                         return Err(unknown_question(id));
                     }
                     Err(error) if error.reason() != Reason::JournalUnavailable => return Err(error),
