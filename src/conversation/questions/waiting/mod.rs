@@ -24,6 +24,8 @@ use crate::shutdown::{Shutdown, shutting_down};
 
 /// How long the end of a wait gives the store to take note of it.
 const FAREWELL: Duration = Duration::from_secs(1);
+/// How long a question may be missing from the store, since after a failover its owner may yet store it again.
+const FORGOTTEN: Duration = Duration::from_secs(3);
 /// How long the store is tried, to withdraw the question of a caller that has left.
 const OUTAGE: Duration = Duration::from_secs(600);
 
@@ -102,8 +104,7 @@ impl Waiting {
                             None => missing_since = None,
                         }
                     }
-                    // After a failover, its owner may yet store it again.
-                    Ok(None) if missing_since.get_or_insert_with(Instant::now).elapsed() > 3 * FAREWELL => {
+                    Ok(None) if missing_since.get_or_insert_with(Instant::now).elapsed() > FORGOTTEN => {
                         return Err(unknown_question(id));
                     }
                     Err(error) if error.reason() != Reason::JournalUnavailable => return Err(error),
@@ -131,7 +132,7 @@ impl Waiting {
     /// replica leaves before `is_over` is set, the open question is withdrawn, or the running turn canceled.
     pub(crate) fn attend(self: &Arc<Self>, id: &str, first: Presence, is_over: Arc<AtomicBool>) -> Presence {
         let (waiting, id, (presence, left)) = (self.clone(), id.to_owned(), oneshot::channel());
-        self.questions.cluster.begin_wait(&id);
+        let wait = self.questions.cluster.note_wait(&id);
         runtime::spawn(async move {
             let lets_go = left.await.is_ok();
             if lets_go {
@@ -139,7 +140,7 @@ impl Waiting {
             } else {
                 drop(first)
             }
-            waiting.questions.cluster.end_wait(&id);
+            drop(wait);
             if !lets_go && !is_over.load(Relaxed) && !waiting.shutdown.is_draining() {
                 waiting.shutdown.clone().spawn(waiting.give_up(id));
             }
