@@ -54,7 +54,7 @@ impl Tickets {
         if !ticket.starts_with(TICKET_PREFIX) {
             return Ok(None);
         }
-        let stored = in_time(self.0.store_of_detached().entries(&[key_of(ticket)])).await?.pop().flatten();
+        let stored = in_time(self.0.store_of_detached().entry(&key_of(ticket))).await?;
         Ok(stored.and_then(|grant| Grant::decode(grant).ok()))
     }
 }

@@ -118,7 +118,7 @@ impl Contexts {
     }
 
     async fn stored(&self, key: String) -> Result<Option<KnownContext>> {
-        self.cluster.store_of_detached().entries(&[key]).await?.pop().flatten().map(KnownContext::read).transpose()
+        self.cluster.store_of_detached().entry(&key).await?.map(KnownContext::read).transpose()
     }
 
     /// Notes a turn's context, to be kept for `age`. It does not wait.

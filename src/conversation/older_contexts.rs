@@ -56,7 +56,7 @@ impl OlderContexts {
 
     /// Goes through the turns since the last pass. Returns true if no further pass is needed.
     async fn pass(&self, store: &dyn Store) -> Result<bool> {
-        let stored = store.entries(&[PROGRESS.to_owned()]).await?.pop().flatten();
+        let stored = store.entry(PROGRESS).await?;
         let Progress { passed, is_done } = Progress::decode(stored.unwrap_or_default()).unwrap_or_default();
         if is_done {
             return Ok(true);

@@ -134,6 +134,7 @@ impl Eraser {
             purges.push(Purge { copied: top.id().to_owned(), ancestors, parent, ..Purge::default() });
         }
         for turn in tree.values() {
+            self.questions.shut_if_waiting(turn).await?;
             purges.extend(self.purge_of_later_turns(turn, &tree).await?);
         }
         // A context of version 0.1.0 may have no note yet, and would lose its owner with these turns.
@@ -236,7 +237,12 @@ impl Eraser {
         if holders.is_empty() {
             return Ok(None);
         }
-        Ok(self.cluster.find(turn.id()).await?.map(|(whole, _)| Purge {
+        let whole = match self.cluster.find(turn.id()).await {
+            // Work that cannot be read can still be erased, by what its summary tells.
+            Err(error) if matches!(error.reason(), Reason::JournalDamaged | Reason::TooLarge) => Some(turn.clone()),
+            found => found?.map(|(whole, _)| whole),
+        };
+        Ok(whole.map(|whole| Purge {
             copied: turn.id().to_owned(),
             ancestors: holders,
             repeats: Some(Repeats::of(&whole, &later)),

@@ -14,6 +14,10 @@ pub(crate) trait Entries: Send + Sync {
     /// The value of each key, in the same order.
     async fn entries(&self, keys: &[String]) -> Result<Vec<Option<Bytes>>>;
 
+    async fn entry(&self, key: &str) -> Result<Option<Bytes>> {
+        Ok(self.entries(&[key.to_owned()]).await?.pop().flatten())
+    }
+
     /// The listed entries with `from <= key < to`, in order. Fewer than `most` means that there are no more.
     async fn scan_entries(&self, from: &str, to: &str, most: usize) -> Result<Vec<(String, Bytes)>>;
 

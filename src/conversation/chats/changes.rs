@@ -167,7 +167,7 @@ async fn try_once<V: Message + Default, T>(
     lifetime: Duration,
     edit: &mut impl FnMut(&mut V) -> T,
 ) -> Result<Option<T>> {
-    let stored = store.entries(&[key.to_owned()]).await?.pop().flatten();
+    let stored = store.entry(key).await?;
     let before = stored.clone().unwrap_or_default();
     let damaged = |_| Error::new(Reason::JournalDamaged, "what the journal holds of a chat is damaged");
     let mut value = V::decode(before.clone()).map_err(damaged)?;

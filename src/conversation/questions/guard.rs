@@ -1,6 +1,7 @@
 //! Some agents take any message in a conversation for the answer to a question that waits there. So a message that is
 //! no answer is kept from a conversation in which it could pass for one that Baton would refuse.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::{Instant, timeout};
@@ -10,9 +11,11 @@ use super::{Questions, what_closed};
 use crate::agents::Agent;
 use crate::backoff::Backoff;
 use crate::caller::Caller;
+use crate::conversation::contexts;
 use crate::error::{Error, Reason, Result};
-use crate::journal::{Filter, Record};
+use crate::journal::{Entry, Filter, Record, Transaction};
 use crate::proto::{DelegateRequest, QuestionState, RemoteCancel};
+use crate::runtime::{self, in_micros};
 use crate::telemetry::refused;
 
 /// How long a message to an agent with no `approvers` waits for the store.
@@ -82,6 +85,10 @@ fn turns_in(agent: &Agent, context_id: &str) -> Filter {
     Filter { agent: agent.name.clone(), context_id: context_id.to_owned(), limit: TURNS, ..Filter::default() }
 }
 
+fn shut_key(agent: &Agent, context_id: &str) -> String {
+    format!("{}/shut", contexts::key(&agent.name, context_id))
+}
+
 /// One of the turns that `list` gives whose task may be waiting. A brief doubt is given the time to end.
 async fn turn_in_doubt<F>(agent: &Agent, list: impl Fn() -> F) -> Result<Option<(Record, Doubt)>>
 where
@@ -103,25 +110,55 @@ impl Questions {
     /// For a request that answers no question. Its task and its conversation must be known to be the caller's own.
     pub(crate) async fn guard(&self, caller: &Caller, agent: &Agent, request: &DelegateRequest) -> Result<()> {
         let DelegateRequest { task_id, context_id, .. } = request;
-        let checked = match needs_approver(agent, &caller.name) {
-            true if !task_id.is_empty() => {
-                let message = format!("caller {:?} may not go on with one of its tasks (see `approvers`)", caller.name);
-                Err(Error::new(Reason::PermissionDenied, message).with("task_id", task_id))
-            }
-            _ if context_id.is_empty() => Ok(()),
-            true => self.check_nothing_waits(agent, context_id, "").await,
-            false => self.check_nothing_revoked_waits(agent, context_id).await,
-        };
-        checked.map_err(|error| match error.of_agent(&agent.name) {
-            error if error.reason() == Reason::PermissionDenied => refused(caller, error),
-            error => error,
-        })
+        if task_id.is_empty() && context_id.is_empty() {
+            return Ok(());
+        }
+        for named in self.under_each_name(agent) {
+            let checked = match needs_approver(&named, &caller.name) {
+                true if !task_id.is_empty() => {
+                    let message =
+                        format!("caller {:?} may not go on with one of its tasks (see `approvers`)", caller.name);
+                    Err(Error::new(Reason::PermissionDenied, message).with("task_id", task_id))
+                }
+                _ if context_id.is_empty() => Ok(()),
+                true => self.check_nothing_waits(&named, context_id, "").await,
+                false => self.check_nothing_revoked_waits(&named, context_id).await,
+            };
+            checked.map_err(|error| match error.of_agent(&agent.name) {
+                error if error.reason() == Reason::PermissionDenied => refused(caller, error),
+                error => error,
+            })?;
+        }
+        Ok(())
     }
 
     /// The same just before the send. The turn is on record by then, so of two that were let in together, at least one
     /// sees the other.
     pub(crate) async fn guard_again(&self, agent: &Agent, caller: &str, context_id: &str, id: &str) -> Result<()> {
-        if needs_approver(agent, caller) { self.check_nothing_waits(agent, context_id, id).await } else { Ok(()) }
+        for named in self.under_each_name(agent).into_iter().filter(|named| needs_approver(named, caller)) {
+            self.check_nothing_waits(&named, context_id, id).await?;
+        }
+        Ok(())
+    }
+
+    /// For a turn that is about to be erased. If its task may still be waiting, its context is shut for good, since
+    /// nothing would be left to tell when the task has gone.
+    pub(crate) async fn shut_if_waiting(&self, turn: &Record) -> Result<()> {
+        let (agent, context_id) = (self.registry.get(&turn.delegation.agent), &turn.delegation.context_id);
+        let itself = || async { Ok(self.cluster.find_summary(turn.id()).await?.into_iter().map(|it| it.0).collect()) };
+        if agent.config.approvers.is_empty() || context_id.is_empty() || turn_in_doubt(&agent, itself).await?.is_none()
+        {
+            return Ok(());
+        }
+        let expires = runtime::micros().saturating_add(in_micros(self.registry.config().journal.context_age.0));
+        let shut = Entry { key: shut_key(&agent, context_id), value: "shut".into(), expires, is_listed: false };
+        let transaction = Transaction { puts: vec![shut], ..Transaction::default() };
+        self.cluster.store_of_detached().commit(&transaction).await.map(drop)
+    }
+
+    /// An agent has the same conversations under all its names, and each name has its own `approvers` and turns.
+    fn under_each_name(&self, agent: &Agent) -> Vec<Arc<Agent>> {
+        self.registry.names_of(&agent.name).iter().map(|name| self.registry.get(name)).collect()
     }
 
     async fn check_nothing_waits(&self, agent: &Agent, context_id: &str, own_id: &str) -> Result<()> {
@@ -130,13 +167,25 @@ impl Questions {
             let turns = self.with_earlier_questions(self.cluster.list(filter).await?.whole()?, filter).await?;
             Ok(turns.into_iter().filter(|turn| turn.id() != own_id).collect())
         };
-        let Some((turn, doubt)) = turn_in_doubt(agent, others).await? else { return Ok(()) };
+        // An erasure shuts the context before it removes the turn, so one of the two is seen.
+        let Some((turn, doubt)) = turn_in_doubt(agent, others).await? else {
+            return self.check_not_shut(agent, context_id).await;
+        };
         let message = format!(
             "only its `approvers` may write in this conversation now: delegation {} {}",
             turn.id(),
             doubt.explanation()
         );
         Err(Error::new(Reason::PermissionDenied, message).with("delegation_id", turn.id()))
+    }
+
+    async fn check_not_shut(&self, agent: &Agent, context_id: &str) -> Result<()> {
+        if self.cluster.store_of_detached().entry(&shut_key(agent, context_id)).await?.is_none() {
+            return Ok(());
+        }
+        let message = "only its `approvers` may write in this conversation: work was erased whose task the agent had \
+                       not canceled; begin a new conversation";
+        Err(Error::new(Reason::PermissionDenied, message))
     }
 
     async fn check_nothing_revoked_waits(&self, agent: &Agent, context_id: &str) -> Result<()> {

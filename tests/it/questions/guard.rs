@@ -112,3 +112,41 @@ async fn not_even_an_approver_says_yes_to_a_withdrawn_question_whose_task_cannot
     assert_eq!((reason(&refused), agent.messages()), ("QUESTION_CLOSED", 1));
     assert!(refused.to_string().contains("begin a new conversation"), "{refused}");
 }
+
+#[tokio::test]
+async fn erasing_a_question_opens_its_context_only_if_the_agent_has_canceled_the_task() {
+    let cancels = [Reply::error(-32004, "This operation is not supported"), Reply::json(task("canceled"))];
+    for (cancel, is_open) in cancels.into_iter().zip([false, true]) {
+        let agent = taking_any_yes(asks()).on(Call::Cancel, cancel).start().await;
+        let gateway = Gateway::start(&config(&agent.url(), APPROVERS, "")).await;
+        let app = As(&gateway, APP);
+        let asked = app.delegate(json!({"text": "go"})).await;
+        let path = format!("/v1/delegations/{}", asked["id"].as_str().unwrap());
+        let (_, erased) = fetch(gateway.http_client().delete(gateway.url(&path)).bearer_auth(APP)).await;
+        assert_eq!(erased["delegations"], 1, "{erased}");
+        let reply = app.delegate(yes()).await;
+        if is_open {
+            assert_eq!(reply["outcome"]["text"], "yes", "{reply}");
+        } else {
+            assert_eq!((reason(&reply), agent.messages()), ("PERMISSION_DENIED", 1));
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_second_name_of_an_agent_does_not_lead_past_its_approvers() {
+    let agent = taking_any_yes(asks()).start().await;
+    let url = agent.url();
+    let gateway = Gateway::start(&format!(
+        "agents: {{ agent: {{ url: '{url}', {APPROVERS} }}, alias: {{ url: '{url}' }} }}
+callers: {{ app: {{ api_keys: [{APP}], agents: ['*'] }}, oncall: {{ api_keys: [{ONCALL}], agents: [] }} }}"
+    ))
+    .await;
+    let app = As(&gateway, APP);
+    app.delegate(json!({"text": "go"})).await;
+    for body in [yes(), json!({"text": "yes", "taskId": TASK_ID})] {
+        let refused = app.post("/v1/agents/alias:delegate", body).await;
+        assert!(refused["error"].is_object(), "{refused}");
+    }
+    assert_eq!(agent.messages(), 1);
+}
