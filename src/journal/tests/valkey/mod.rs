@@ -274,7 +274,8 @@ async fn a_damaged_record_is_claimed_with_what_its_summary_tells() {
     let store = &*durable(&server.config());
     begin(store, "a").await;
     server.command::<()>("DEL baton:events:a");
-    assert_eq!(store.read("a", 0, true).await.unwrap_err().reason(), Reason::JournalDamaged);
+    assert_eq!(store.read("a", 0, false).await.unwrap_err().reason(), Reason::JournalDamaged);
+    assert_eq!(durable(&server.config()).read("a", 0, true).await.unwrap_err().reason(), Reason::JournalDamaged);
     for (damage, agent) in [("HDEL baton:record:a record", "planner"), ("HSET baton:record:a summary \n\x7f", "")] {
         server.command::<()>(damage);
         assert_eq!(store.get("a").await.unwrap_err().reason(), Reason::JournalDamaged);
