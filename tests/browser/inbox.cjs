@@ -84,10 +84,10 @@ exports.approval = async ({ page, url, api, watch, stage }) => {
   await shows(page.locator(".totals tr", { hasText: "supervisor" }), /^supervisor \d+ [\d,]+ [\d,]+ 0\.\d+$/);
 };
 
-/** An agent that asks for approval when it is told to "go", and notes what else it hears. */
-async function gatedAgent(stage) {
+/** An agent that asks to make this call when it is told to "go", and notes what else it hears. */
+async function gatedAgent(stage, call = { name: "ship", arguments: {} }) {
   const heard = [];
-  const request = { type: "approval_request", approvals: [{ id: "1", name: "ship", arguments: {} }] };
+  const request = { type: "approval_request", approvals: [{ id: "1", ...call }] };
   const agent = await stage.agent((text, task) => {
     if (text === "go") return task.status("INPUT_REQUIRED", { data: request });
     heard.push(text);
@@ -140,6 +140,8 @@ exports.approver = async ({ page, url, api, stage }) => {
   await signIn(page, revoked);
   await shows(page.locator(".chain a:not([href])"), "agent");
   await page.getByLabel("Reason").fill("Checked.");
+  await page.reload();
+  assert.equal(await page.getByLabel("Reason").inputValue(), "Checked.");
 
   gateway.configure(config(renewed));
   await shows(page.locator("dialog .callout strong"), "That token was refused");
@@ -153,4 +155,45 @@ exports.approver = async ({ page, url, api, stage }) => {
   await page.getByRole("link", { name: "Follow agent" }).click();
   await shows(answer(page), "done");
   assert.match(agent.heard.join("|"), /^Yes, approved\.\s+Checked\.$/);
+};
+
+exports.doubleClick = async ({ page, url, api, stage }) => {
+  const agent = await gatedAgent(stage);
+  await stage.gateway({ agents: { agent: { url: agent.url } } });
+  for (let asked = 0; asked < 4; asked++) await api("agents/agent:delegate", { text: "go" });
+  await page.goto(`${url}#/inbox`);
+  const sent = [];
+  page.on("request", (request) => request.method() === "POST" && sent.push(request.url().split(":").at(-1)));
+
+  // The card goes between the two halves of the click, and the next card's button gets the second.
+  for (const [done, name] of ["Approve", "Deny", "Withdraw"].entries()) {
+    const button = page.getByRole("button", { name }).first();
+    await button.click();
+    await shows(page.locator(".gated .tool"), ...Array(3 - done).fill("ship"));
+    await button.hover();
+    await page.mouse.down({ clickCount: 2 });
+    await page.mouse.up({ clickCount: 2 });
+  }
+  await page.reload();
+  await shows(page.locator(".gated .tool"), "ship");
+  assert.deepEqual(sent, ["answer", "answer", "withdraw"]);
+};
+
+exports.disguised = async ({ page, url, api, stage }) => {
+  const given = { account: "\u202e9876-4321", filler: "x".repeat(60_000), note: "hi\u{e0041}" };
+  const agent = await gatedAgent(stage, { name: "pa\u200by", arguments: given });
+  await stage.gateway({ agents: { agent: { url: agent.url } } });
+  await api("agents/agent:delegate", { text: "go", user: "\u202enna" });
+  await page.goto(`${url}#/inbox`);
+  await shows(page.locator(".gated .tool"), "pa\\u200by");
+  await shows(page.locator(".question > .faint"), /^\\u202enna · asked/);
+  await shows(page.locator(".gated figure"), /^Arguments \(the first 50,000 .* "account": "\\u202e9876-4321"/);
+
+  await page.locator(".gated summary").click();
+  const whole = await page.locator(".gated details pre").innerText();
+  assert.match(whole, /^[\n -~]+$/);
+  assert.deepEqual(JSON.parse(whole), given);
+  await page.getByRole("link", { name: "Spend" }).click();
+  await page.getByRole("link", { name: "By user" }).click();
+  await page.getByRole("rowheader", { name: "\\u202enna" }).waitFor();
 };

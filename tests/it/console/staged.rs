@@ -53,6 +53,16 @@ async fn an_approver_whose_key_is_replaced_during_a_restart_decides_once_and_fol
 }
 
 #[tokio::test]
+async fn a_double_click_decides_one_question() {
+    play("inbox/doubleClick").await;
+}
+
+#[tokio::test]
+async fn an_approver_sees_every_character_of_a_call() {
+    play("inbox/disguised").await;
+}
+
+#[tokio::test]
 async fn another_caller_sees_and_sends_nothing_of_the_last_one() {
     play("people/revoked").await;
 }

@@ -52,6 +52,15 @@ export function clip(text, most) {
   return text.length > most ? `${text.slice(0, most).toWellFormed()}…` : text;
 }
 
+/** Characters that show as nothing, or that reorder their neighbours. */
+const UNSEEN = /[\p{Default_Ignorable_Code_Point}\p{Cf}\p{Zl}\p{Zp}\x7f-\x9f]/gu;
+
+/** Text that must not pass for other text, with a JSON escape for each character that is not seen. @param {string} text */
+export function revealed(text) {
+  const escaped = (/** @type {string} */ unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`;
+  return text.replace(UNSEEN, (character) => character.split("").map(escaped).join(""));
+}
+
 /** A tool's arguments or result, on one short line. @param {unknown} value */
 export function glimpse(value) {
   if (value === undefined) return "";
@@ -84,7 +93,7 @@ export function money(amount) {
 
 /** Whose it is: `shop · ann`. @param {{caller?: string, user?: string}} owned */
 export function owner({ caller, user }) {
-  return [caller, user].filter(Boolean).join(" · ");
+  return revealed([caller, user].filter(Boolean).join(" · "));
 }
 
 /** Whether work is that of whoever is signed in. @param {Gateway} gateway @param {{caller?: string, user?: string}} work */

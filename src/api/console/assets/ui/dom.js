@@ -86,6 +86,15 @@ export function eachFrame(/** @type {() => void} */ draw) {
   };
 }
 
+/**
+ * A listener for a button that goes when it has acted. The second half of a double click would land on whatever took its place.
+ *
+ * @param {() => unknown} act
+ */
+export function onSingleClick(act) {
+  return (/** @type {Event} */ event) => (event instanceof UIEvent && event.detail > 1) || act();
+}
+
 /** An element of `index.html`. @param {string} id */
 export function byId(id) {
   return /** @type {HTMLElement} */ (document.getElementById(id));

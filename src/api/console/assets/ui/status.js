@@ -2,7 +2,7 @@
 
 /** @import { Failure } from "../api/client.js" */
 /** @import { Child } from "./dom.js" */
-import { clip, label, slug } from "../model/format.js";
+import { clip, count, label, revealed, slug } from "../model/format.js";
 import { h } from "./dom.js";
 
 /** Longer JSON is cut short on the page. */
@@ -33,13 +33,27 @@ export function callout(tone, title, ...details) {
   return h("div", { class: `callout ${tone}` }, h("strong", {}, title), ...details);
 }
 
+/** @param {unknown} value */
+function written(value) {
+  return typeof value === "string" ? value : JSON.stringify(value, null, 2);
+}
+
 /** A labelled value, or nothing if there is none. @param {string} title @param {unknown} value */
 export function json(title, value) {
   if (value === undefined) return undefined;
-  const text = typeof value === "string" ? value : JSON.stringify(value, null, 2);
+  const text = written(value);
   const caption =
     text.length > JSON_LENGTH ? `${title} (the first ${JSON_LENGTH.toLocaleString("en")} characters)` : title;
   return h("figure", { class: "json" }, h("figcaption", {}, caption), h("pre", {}, clip(text, JSON_LENGTH)));
+}
+
+/** The same for a value that someone decides on, so none of it is hidden. @param {string} title @param {unknown} value */
+export function exactJson(title, value) {
+  if (value === undefined) return [];
+  const text = revealed(written(value));
+  const summary = h("summary", {}, `All ${count(text.length, "character")}`);
+  const whole = text.length > JSON_LENGTH && h("details", { class: "json fold" }, summary, h("pre", {}, text));
+  return [json(title, text), whole];
 }
 
 /** Names and values. A name with no value is left out. @param {Record<string, Child>} values */

@@ -5,7 +5,7 @@
 /** @import { Run } from "../model/reducer.js" */
 import { Failure } from "../api/client.js";
 import { curl, grpcurl, isRepeatable, lacksFiles } from "../model/commands.js";
-import { duration, moment, money } from "../model/format.js";
+import { duration, moment, money, revealed } from "../model/format.js";
 import { MAIN, WORKING } from "../model/reducer.js";
 import { agentLink, delegationLink, TABS } from "../model/route.js";
 import { arrange, externalLink, h, patch } from "../ui/dom.js";
@@ -115,7 +115,7 @@ export function header(app, delegation) {
       facts({
         Task: taskId && h("span", { class: "mono" }, taskId),
         Caller: caller !== app.gateway?.caller && caller,
-        User: user,
+        User: user && revealed(user),
         Tokens: spent,
         "Total cost": money(totalUsage?.cost),
         Started: moment(createTime),

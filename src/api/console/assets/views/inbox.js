@@ -5,7 +5,7 @@
 import { Failure } from "../api/client.js";
 import { label, moment, owner, owns } from "../model/format.js";
 import { delegationLink } from "../model/route.js";
-import { arrange, h, patch } from "../ui/dom.js";
+import { arrange, h, onSingleClick, patch } from "../ui/dom.js";
 import { failedToLoad, homeCrumb, mark, placeholder } from "../ui/status.js";
 import { answerForm, isApproval, questionBody } from "./question.js";
 
@@ -50,7 +50,11 @@ export function inboxPage(app) {
         mark(state),
         h("nav", { class: "chain", "aria-label": "Asked through" }, ...links),
         h("span", { class: "chip" }, isApproval(question) ? "Approval" : label(state)),
-        h("button", { class: "quiet", title: "Cancels the task that waits", onclick: withdraw }, "Withdraw"),
+        h(
+          "button",
+          { class: "quiet", title: "Cancels the task that waits", onclick: onSingleClick(withdraw) },
+          "Withdraw",
+        ),
       ),
       h("p", { class: "faint" }, times.filter(Boolean).join(" · ")),
       ...questionBody(question),

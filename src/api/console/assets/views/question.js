@@ -4,9 +4,10 @@
 /** @import { App } from "../main.js" */
 import { Failure, newRequestId } from "../api/client.js";
 import { markdown } from "../markdown/blocks.js";
-import { clip } from "../model/format.js";
-import { h, patch } from "../ui/dom.js";
-import { callout, json } from "../ui/status.js";
+import { clip, revealed } from "../model/format.js";
+import { h, onSingleClick, patch } from "../ui/dom.js";
+import { draftAt, keepDraft } from "../ui/drafts.js";
+import { callout, exactJson } from "../ui/status.js";
 import { composer } from "./composer.js";
 
 const QUESTION_LENGTH = 8192;
@@ -14,7 +15,12 @@ const QUESTION_LENGTH = 8192;
 /** @param {Outcome | Question} asking */
 export function questionBody({ question = "", inputRequest }) {
   const calls = (inputRequest?.approvals ?? []).map(({ name, arguments: given }) =>
-    h("div", { class: "gated" }, h("span", { class: "tool" }, name || "tool"), json("Arguments", given)),
+    h(
+      "div",
+      { class: "gated" },
+      h("span", { class: "tool" }, revealed(name || "tool")),
+      ...exactJson("Arguments", given),
+    ),
   );
   // The gateway also words each call as a line of the question.
   const repeats = (/** @type {string} */ line) =>
@@ -53,13 +59,15 @@ function send(app, question, answer) {
 
 /** @param {App} app @param {Question} question @param {(turn: Delegation) => void} answered */
 function decisionForm(app, question, answered) {
-  const reason = h("input", { placeholder: "Reason (optional)", "aria-label": "Reason" });
+  const place = `reason/${question.id}`;
+  const reason = h("input", { placeholder: "Reason (optional)", "aria-label": "Reason", value: draftAt(place) });
+  reason.addEventListener("input", () => keepDraft(place, reason.value));
   const problem = h("div", { role: "alert" });
   const controls = h(
     "fieldset",
     {},
-    h("button", { class: "primary", onclick: () => decide(true) }, "Approve"),
-    h("button", { class: "danger", onclick: () => decide(false) }, "Deny"),
+    h("button", { class: "primary", onclick: onSingleClick(() => decide(true)) }, "Approve"),
+    h("button", { class: "danger", onclick: onSingleClick(() => decide(false)) }, "Deny"),
     reason,
   );
 
@@ -79,6 +87,7 @@ function decisionForm(app, question, answered) {
     app.refresh();
     if (turn instanceof Failure) return;
     latest = { sent: "", requestId: "" };
+    keepDraft(place, "");
     answered(turn);
   }
   return h("div", { class: "decision" }, controls, problem);

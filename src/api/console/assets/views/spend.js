@@ -5,7 +5,7 @@
 /** @import { Measure } from "../model/spend.js" */
 import { Failure } from "../api/client.js";
 import { poll } from "../api/poll.js";
-import { count, label, moment, money } from "../model/format.js";
+import { count, label, moment, money, revealed } from "../model/format.js";
 import { amount, ceiling, GROUPS, lastDays, MEASURES, SERIES, spelled, stacks } from "../model/spend.js";
 import { h, patch } from "../ui/dom.js";
 import { failedToLoad, homeCrumb, placeholder, table } from "../ui/status.js";
@@ -99,7 +99,7 @@ export function spendPage(app, signal) {
 
   /** @param {UsageRow["user"]} name */
   function named(name) {
-    return name || `No ${group}`;
+    return name ? revealed(name) : `No ${group}`;
   }
   return { element, draw };
 }
