@@ -27,6 +27,7 @@ exports.revoked = async ({ page, url, api, stage }) => {
   await signIn(page, key("ann"));
   await send(page, "Ask agent", "a secret");
   await shows(answer(page), "echo: a secret");
+  await page.getByLabel("Search delegations").fill("secret");
   await sendTooLate(page, api, "another secret", () => {
     gateway.configure({ agents, callers: { bob: caller("bob") } });
     return key("ann");
@@ -36,7 +37,7 @@ exports.revoked = async ({ page, url, api, stage }) => {
   await shows(page.locator("#identity"), "bob");
   await shows(page.locator(".placeholder strong"), "No delegations yet", "No such delegation");
   assert.doesNotMatch(
-    await page.evaluate(() => document.body.textContent + JSON.stringify(sessionStorage)),
+    await page.evaluate(() => location.href + document.body.textContent + JSON.stringify(sessionStorage)),
     /secret|draft/,
   );
   assert.deepEqual(await api("delegations", undefined, key("bob")), {});
@@ -90,7 +91,8 @@ exports.search = async ({ page, url, api, stage }) => {
   );
   await stage.gateway({ agents: { agent: { url: scripted.url } } });
   const old = await api("agents/agent:delegate", { text: "find the zebra", user: "ann" });
-  await api("agents/agent:delegate", { text: "break" });
+  await api("agents/agent:delegate", { text: "break", user: "Ann Lee", labels: { team: "travel", tier: "gold" } });
+  await api("agents/agent:delegate", { text: "other", labels: { tier: "gold" } });
   for (let batch = 0; batch < 10; batch++) {
     await Promise.all(Array.from({ length: 30 }, () => api("agents/agent:delegate", { text: "filler" })));
   }
@@ -100,6 +102,10 @@ exports.search = async ({ page, url, api, stage }) => {
     await field.fill(words);
     await shows(recent(page), "find the zebra");
     await field.fill("disk full");
+    await shows(recent(page), "break");
+  }
+  for (const words of ['user:"Ann Lee"', "label:team=travel label:tier=gold"]) {
+    await field.fill(words);
     await shows(recent(page), "break");
   }
   await field.fill("zebra user:bob");
@@ -144,6 +150,35 @@ exports.administrator = async ({ page, url, api, stage }) => {
   await page.locator(".entry").click();
   await shows(answer(page), "echo: four");
   assert.equal(await erase.count(), 0);
+};
+
+exports.brokenErasure = async ({ page, url, api, stage }) => {
+  const gateway = await stage.gateway({ agents, callers: { platform: caller("platform", { admin: true }) } });
+  const { id } = await api("agents/agent:start", { text: "one" }, key("platform"));
+  const press = (name) => page.getByRole("button", { name, exact: true }).click();
+  const nextErasure = (handle) => page.route(`**/v1/delegations/${id}`, handle, { times: 1 });
+  await page.goto(`${url}#/delegations/${id}`);
+  await signIn(page, key("platform"));
+  await shows(answer(page), "echo: one");
+
+  // The dialog is closed while it waits, and then the gateway dies.
+  await nextErasure(async (route) => {
+    await page.keyboard.press("Escape");
+    await gateway.kill();
+    await route.continue();
+  });
+  await press("Erase");
+  await press("Erase this delegation");
+  await shows(page.locator("#notice strong"), "Not all of it is erased");
+  await gateway.start();
+
+  // The work is erased, and the reply is lost.
+  await nextErasure((route) => route.fetch().then(() => route.abort()));
+  await press("Erase");
+  await press("Erase this delegation");
+  await shows(page.locator("dialog .callout strong"), "Not all of it is erased");
+  await Promise.all([page.waitForEvent("load"), press("Erase this delegation")]);
+  await shows(page.locator(".entries strong"), "No delegations yet");
 };
 
 exports.spend = async ({ page, url, api, stage }) => {

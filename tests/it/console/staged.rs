@@ -83,6 +83,11 @@ async fn an_administrator_sees_whose_work_it_is_and_erases_it() {
 }
 
 #[tokio::test]
+async fn an_erasure_that_breaks_says_so_and_can_be_finished() {
+    play("people/brokenErasure").await;
+}
+
+#[tokio::test]
 async fn spend_is_charted_and_tabled_with_budgets() {
     play("people/spend").await;
 }

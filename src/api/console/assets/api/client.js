@@ -48,7 +48,7 @@ export class Client {
   /** Forgets the token and all else that the tab holds, and begins again. */
   signOut() {
     sessionStorage.clear();
-    location.reload();
+    beginAgain();
   }
 
   /** @returns {Promise<Gateway>} */
@@ -120,9 +120,13 @@ export class Client {
     return this.#json(`v1/usage?${query({ groupBy, since: since.toISOString() })}`);
   }
 
-  /** @param {string} id */
+  /** It may be gone already, as when the reply to an earlier try was lost. @param {string} id */
   async erase(id) {
-    while ((await this.#json(`v1/delegations/${encodeURIComponent(id)}`, undefined, "DELETE")).more);
+    try {
+      while ((await this.#json(`v1/delegations/${encodeURIComponent(id)}`, undefined, "DELETE")).more);
+    } catch (error) {
+      if (Failure.of(error).reason !== "UNKNOWN_DELEGATION") throw error;
+    }
   }
 
   /** @param {string} user */
@@ -192,9 +196,15 @@ export class Client {
     if (token) sessionStorage.setItem(TOKEN_KEY, token);
     if (!isOther) return;
     this.#asking = new Promise(() => {});
-    location.reload();
+    beginAgain();
     await this.#asking;
   }
+}
+
+/** The address's query holds what the last caller searched for. */
+function beginAgain() {
+  history.replaceState(null, "", location.pathname + location.hash);
+  location.reload();
 }
 
 /** A proxy's error page has some other shape. @param {Response} response */

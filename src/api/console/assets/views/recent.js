@@ -15,8 +15,8 @@ const PAGE_SIZE = "100";
 const TYPING_MS = 200;
 /** A page may be empty and not the last. This many are read before the reader is asked to go on. */
 const EMPTY_PAGES = 25;
-/** A filter among the words of a search, such as `user:ann`. */
-const FILTER = /(?<!\S)(caller|user|label):(\S+)/g;
+/** A filter among the words of a search, such as `user:ann` or `user:"Ann Lee"`. */
+const FILTER = /(?<!\S)(caller|user|label):(?:"([^"]+)"|(\S+))/g;
 const STATES = [
   "WORKING",
   "COMPLETED",
@@ -70,7 +70,7 @@ export function recentDelegations(app, root, signal, connected) {
 
   /** What looks like an id is tried as each kind of id, and then as words. @returns {Promise<DelegationPage>} */
   async function search() {
-    const named = Object.fromEntries([...wanted("q").matchAll(FILTER)].map(([, name, value]) => [name, value]));
+    const named = namedFilters(wanted("q"));
     const query = wanted("q").replace(FILTER, "").trim();
     const filter = { ...named, agent: wanted("agent"), state: wanted("state"), pageSize: PAGE_SIZE };
     const isId = /^[\da-f][\da-f:-]{11,}$/i.test(query);
@@ -206,6 +206,16 @@ export function recentDelegations(app, root, signal, connected) {
       link?.click();
     },
   };
+}
+
+/** Labels add up. Of any other filter, the last one counts. @param {string} typed */
+function namedFilters(typed) {
+  /** @type {Record<string, string>} */
+  const named = {};
+  for (const [, name, quoted, value = quoted] of typed.matchAll(FILTER)) {
+    named[name] = name === "label" && named.label ? `${named.label},${value}` : value;
+  }
+  return named;
 }
 
 /** @param {string} value @param {string} words */
