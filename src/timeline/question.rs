@@ -69,8 +69,8 @@ impl<'a> Asking<'a> {
         let Question { approvals, parts, .. } = known.unwrap_or_default();
         for ToolCall { name, arguments, .. } in &approvals {
             let with = if matches!(arguments.as_str(), "" | "{}") { "" } else { " with " };
-            let line =
-                format!("Approve {name}{with}{}?", if with.is_empty() { "".into() } else { shortened(arguments) });
+            let shown = if with.is_empty() { "".into() } else { shortened(arguments) };
+            let line = revealed(&format!("Approve {name}{with}{shown}?"));
             // Another Baton has spelled it out already.
             if !said.contains(&line) {
                 _ = write!(made, "{}{line}", if made.is_empty() { "" } else { "\n" });
@@ -99,7 +99,26 @@ pub(super) fn readable(json: &str) -> String {
 /// arguments it cuts short. Empty if it cuts none.
 pub(crate) fn long_arguments(request: &InputRequest) -> String {
     let long = request.approvals.iter().filter(|call| call.arguments.len() > JSON_SHOWN);
-    long.map(|call| format!("\nThe whole arguments of {}: {}", call.name, call.arguments)).collect()
+    long.map(|call| revealed(&format!("\nThe whole arguments of {}: {}", call.name, call.arguments))).collect()
+}
+
+/// The text with a JSON escape for each character that shows as nothing or reorders its neighbours, so that a person
+/// approves what they read.
+fn revealed(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for character in text.chars() {
+        match u32::from(character) {
+            0x7f..=0x9f | 0xad | 0x34f | 0x61c | 0x115f..=0x1160 | 0x17b4..=0x17b5 | 0x180b..=0x180f => {}
+            0x200b..=0x200f | 0x2028..=0x202e | 0x2060..=0x206f | 0x3164 | 0xfe00..=0xfe0f | 0xfeff | 0xffa0 => {}
+            0xfff0..=0xfffb | 0x1bca0..=0x1bca3 | 0x1d173..=0x1d17a | 0xe0000..=0xe0fff => {}
+            _ => {
+                shown.push(character);
+                continue;
+            }
+        }
+        character.encode_utf16(&mut [0; 2]).iter().for_each(|unit| _ = write!(shown, "\\u{unit:04x}"));
+    }
+    shown
 }
 
 fn shortened(json: &str) -> Cow<'_, str> {
@@ -156,4 +175,16 @@ fn check_calls(decision: &Decision, asking: &Asking<'_>) -> Result<()> {
     }
     let message = "its task waits for other calls than the decision's `call_ids`; nothing was sent";
     Err(Error::new(Reason::InvalidRequest, message))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn arguments_hide_nothing_from_the_person_who_approves() {
+        let arguments = "\"é\u{202e}12\u{200b}\u{e0041}\"";
+        assert_eq!(revealed(arguments), r#""é\u202e12\u200b\udb40\udc41""#);
+        assert_eq!(serde_json::from_str::<String>(&revealed(arguments)).ok(), serde_json::from_str(arguments).ok());
+    }
 }

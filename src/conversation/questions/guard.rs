@@ -145,8 +145,10 @@ impl Questions {
     /// nothing would be left to tell when the task has gone.
     pub(crate) async fn shut_if_waiting(&self, turn: &Record) -> Result<()> {
         let (agent, context_id) = (self.registry.get(&turn.delegation.agent), &turn.delegation.context_id);
+        // A replica that lacks the agent cannot tell whether it has approvers.
+        let is_unguarded = agent.config.approvers.is_empty() && !agent.is_absent();
         let itself = || async { Ok(self.cluster.find_summary(turn.id()).await?.into_iter().map(|it| it.0).collect()) };
-        if agent.config.approvers.is_empty() || context_id.is_empty() || turn_in_doubt(&agent, itself).await?.is_none()
+        if is_unguarded || context_id.is_empty() || turn_in_doubt(&agent, itself).await?.is_none()
         {
             return Ok(());
         }

@@ -42,6 +42,10 @@ impl StoredTasks {
             if !turns.windows(2).all(|pair| pair[0].answers(&pair[1])) {
                 return Ok(None);
             }
+            // The latest turn must tell how many there are.
+            if turns[0].before.is_none() {
+                return Ok(None);
+            }
             turns.pop();
             while let Some(oldest) = turns.last().filter(|turn| turn.is_follow_up) {
                 let Some(TurnsBefore { artifacts_in, .. }) = &oldest.before else { return Ok(None) };

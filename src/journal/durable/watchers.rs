@@ -1,7 +1,7 @@
 //! Wakes the readers that wait for a delegation of a durable store.
 //!
-//! A reader that keeps up with a writer in its own process is handed what the store has just taken, so a token costs
-//! the store one write and no read.
+//! A reader that is waiting for a writer in its own process is handed what the store has just taken, so a token costs
+//! the store one write and no read. One that comes later asks the store, where an erasure may have changed the events.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -49,10 +49,12 @@ pub(crate) enum Writer {
 
 impl Tail {
     /// `None` if only the store can tell.
-    fn page_after(&self, after: u64) -> Option<Page> {
+    fn page_after(&self, after: u64, has_waited: bool) -> Option<Page> {
         let events = match after {
             _ if self.is_in_doubt => return None,
             _ if after == self.last => Batch::default(),
+            // A delegation's first event is its own request, which no erasure rewrites.
+            _ if !has_waited && self.last > 1 => return None,
             _ if after == self.events.previous() && !self.events.is_empty() => self.events.clone(),
             _ => return None,
         };
@@ -63,6 +65,11 @@ impl Tail {
 impl Watched {
     fn is_needed(&self) -> bool {
         self.readers > 0 || self.tail.as_ref().is_some_and(|tail| !tail.has_ended)
+    }
+
+    fn let_go(&mut self) {
+        self.tail = None;
+        self.changed.send_replace(());
     }
 
     fn doubt(&mut self) {
@@ -81,9 +88,9 @@ impl Watchers {
             watched.readers += 1;
             watched.changed.subscribe()
         });
-        let (_leave, mut must_ask) = (Leave(self, id), false);
+        let (_leave, mut has_waited, mut must_ask) = (Leave(self, id), false, false);
         loop {
-            let page = match self.look(id, after) {
+            let page = match self.look(id, after, has_waited) {
                 (Some(page), _) if !must_ask => page,
                 // Boxed, so that a reader which only waits holds no room for it.
                 (_, writer) => Box::pin(read(writer)).await?,
@@ -92,12 +99,13 @@ impl Watchers {
                 return Ok(page);
             }
             must_ask = tokio::time::timeout(LOOK_AGAIN, changed.changed()).await.is_err();
+            has_waited = true;
         }
     }
 
-    fn look(&self, id: &str, after: u64) -> (Option<Page>, Writer) {
+    fn look(&self, id: &str, after: u64, has_waited: bool) -> (Option<Page>, Writer) {
         match self.0.lock().get(id).and_then(|watched| watched.tail.as_ref()) {
-            Some(tail) if after <= tail.last => (tail.page_after(after), Writer::Here),
+            Some(tail) if after <= tail.last => (tail.page_after(after, has_waited), Writer::Here),
             _ => (None, Writer::Elsewhere),
         }
     }
@@ -129,9 +137,15 @@ impl Watchers {
 
     /// This process no longer knows where the delegation stands.
     pub(crate) fn let_go(&self, id: &str) {
-        self.change(id, |watched| {
-            watched.tail = None;
-            watched.changed.send_replace(());
+        self.change(id, Watched::let_go);
+    }
+
+    /// The same for all, since another process may have taken them over.
+    #[cfg(feature = "valkey")]
+    pub(crate) fn let_all_go(&self) {
+        self.0.lock().retain(|_, watched| {
+            watched.let_go();
+            watched.is_needed()
         });
     }
 
@@ -201,11 +215,15 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn only_a_reader_that_keeps_up_is_spared_the_store() {
+    async fn only_a_reader_that_was_waiting_is_handed_later_events_than_the_first() {
         let watchers = Watchers::default();
         watchers.created(&record(false), &event(1));
+        assert_eq!(read(&watchers, 0), (Some(Page { events: event(1), ended: false }), vec![]));
+        let mut waiting = Box::pin(watchers.wait(ID, 1, |_| std::future::pending()));
+        assert!((&mut waiting).now_or_never().is_none());
         watchers.appended(ID, &event(2), None, &DONE);
-        assert_eq!(read(&watchers, 1), (Some(Page { events: event(2), ended: false }), vec![]));
+        assert_eq!(read(&watchers, 1), (None, vec![Writer::Here]));
+        assert_eq!(waiting.await.unwrap(), Page { events: event(2), ended: false });
         assert_eq!(read(&watchers, 2), (None, vec![]));
         assert_eq!(read(&watchers, 0), (None, vec![Writer::Here]));
         assert_eq!(read(&watchers, 3), (None, vec![Writer::Elsewhere]));
@@ -220,6 +238,16 @@ mod tests {
             assert_eq!(read(&watchers, 1), (None, vec![Writer::Elsewhere]));
             assert!(watchers.0.lock().is_empty());
         }
+    }
+
+    #[tokio::test]
+    #[cfg(feature = "valkey")]
+    async fn after_a_lost_lease_readers_ask_the_store_to_wake_them() {
+        let watchers = Watchers::default();
+        watchers.created(&record(false), &event(1));
+        watchers.let_all_go();
+        assert_eq!(read(&watchers, 1), (None, vec![Writer::Elsewhere]));
+        assert!(watchers.0.lock().is_empty());
     }
 
     #[tokio::test]

@@ -21,6 +21,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use redis::{RedisWrite, ToRedisArgs};
+use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 use self::replicas::Subscriber;
@@ -70,7 +71,7 @@ pub(super) fn open(
         let (server, subscriber) = (server.clone(), subscriber.clone());
         let (age, size) = (config.retention_age.0, config.retention_size.0);
         async move {
-            tokio::join!(renew(&server), sweep(&server, age, size), subscriber.listen());
+            tokio::join!(renew(&server, &subscriber), sweep(&server, age, size), subscriber.listen());
         }
     });
     let store = Valkey {
@@ -87,10 +88,15 @@ pub(super) fn open(
     Ok((Arc::new(store), subscriber))
 }
 
-async fn renew(server: &Server) {
-    let mut was_failing = false;
+async fn renew(server: &Server, subscriber: &Subscriber) {
+    let (mut was_failing, mut held_until) = (false, Instant::now() + server.lease);
     loop {
+        let asked = Instant::now();
         let renewed = server.run::<()>(&scripts::RENEW, NO_ARGS).await;
+        // Other replicas may have taken this one's work, and may be writing it now.
+        if renewed.is_ok() && std::mem::replace(&mut held_until, asked + server.lease) <= Instant::now() {
+            subscriber.watchers.let_all_go();
+        }
         match (&renewed, was_failing) {
             (Err(error), false) => tracing::warn!(%error, "the lease on detached work cannot be renewed"),
             (Ok(()), true) => tracing::info!("the lease on detached work is renewed again"),

@@ -134,6 +134,22 @@ async fn erasing_a_question_opens_its_context_only_if_the_agent_has_canceled_the
 }
 
 #[tokio::test]
+async fn an_erasure_by_a_replica_that_lacks_the_agent_shuts_the_context_too() {
+    let refusal = Reply::error(-32004, "This operation is not supported");
+    let (agent, valkey) = (taking_any_yes(asks()).on(Call::Cancel, refusal).start().await, Valkey::start().await);
+    let journal = format!("journal: {{ valkey_url: '{}' }}", valkey.url());
+    let gateway = Gateway::start(&config(&agent.url(), APPROVERS, &journal)).await;
+    let admin = format!("callers: {{ admin: {{ api_keys: [{ADMIN}], agents: ['*'], admin: true }} }}");
+    let desk = Gateway::start(&format!("{admin}\n{journal}")).await;
+    let app = As(&gateway, APP);
+    let asked = app.delegate(json!({"text": "go", "detach": true})).await;
+    let path = format!("/v1/delegations/{}", asked["id"].as_str().unwrap());
+    let (_, erased) = fetch(desk.http_client().delete(desk.url(&path)).bearer_auth(ADMIN)).await;
+    assert_eq!(erased["delegations"], 1, "{erased}");
+    assert_eq!((reason(&app.delegate(yes()).await), agent.messages()), ("PERMISSION_DENIED", 1));
+}
+
+#[tokio::test]
 async fn a_second_name_of_an_agent_does_not_lead_past_its_approvers() {
     let agent = taking_any_yes(asks()).start().await;
     let url = agent.url();

@@ -63,3 +63,27 @@ async fn a_short_history_is_the_end_of_the_whole_one_and_comes_with_every_artifa
         assert_eq!(answer(&assert_excerpts_agree(&gateway, &task).await), "keep1keep2keep3");
     }
 }
+
+#[tokio::test]
+async fn turns_are_still_counted_after_one_that_was_answered_in_the_inbox() {
+    let agent = asking_agent().await;
+    let config = json!({ "agents": { "agent": { "url": agent.url(), "expose": true } } });
+    let gateway = Gateway::start(&config.to_string()).await;
+    let task = send(&gateway, say("first")).await;
+    let follow_up = async |history_length: u32| {
+        let mut params = reply_to(&task, "more");
+        params["configuration"]["historyLength"] = history_length.into();
+        let request = json!({ "jsonrpc": "2.0", "id": 1, "method": "SendMessage", "params": params });
+        fetch(gateway.post("/a2a/agent", request).header("a2a-version", "1.0")).await.1["error"].is_null()
+    };
+    for _ in 0..8 {
+        assert!(follow_up(0).await);
+    }
+    let asked = fetch(gateway.get("/v1/questions")).await.1["questions"][0]["id"].take();
+    fetch(gateway.post(&format!("/v1/questions/{}:answer", asked.as_str().unwrap()), json!({ "text": "inbox" }))).await;
+    let status = async || call(&gateway, "GetTask", id(&task)).await["status"]["message"].take();
+    eventually("the question", async || (text(&status().await) == "inbox?").then_some(())).await;
+    assert!(follow_up(4).await);
+    while agent.messages() <= 256 && follow_up(0).await {}
+    assert_eq!(agent.messages(), 256);
+}
