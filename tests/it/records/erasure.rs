@@ -10,12 +10,16 @@ const PLANTED: &str = "xyzzyplugh";
 
 pub(super) fn files_hold(folder: &Path, word: &str) -> bool {
     let mut files = std::fs::read_dir(folder).into_iter().flatten().map(|entry| entry.unwrap().path());
-    let holds = |bytes: Vec<u8>| bytes.windows(word.len()).any(|window| window == word.as_bytes());
-    files.any(|file| file.is_file() && holds(std::fs::read(file).unwrap()))
+    files.any(|file| file.is_file() && file_holds(&file, word))
+}
+
+fn file_holds(file: &Path, word: &str) -> bool {
+    std::fs::read(file).unwrap().windows(word.len()).any(|window| window == word.as_bytes())
 }
 
 impl Stage {
-    /// Of Valkey, that is a fresh snapshot with no compression.
+    /// Of Valkey, that is a fresh snapshot with no compression. Beside it may lie a rewrite of the append-only file that
+    /// began earlier, which no client can clear.
     async fn store_holds(&self, word: &str) -> bool {
         let Some(valkey) = &self.valkey else { return files_hold(self.gateway.state_dir(), word) };
         let mut server = tokio::net::TcpStream::connect(valkey.address).await.unwrap();
@@ -23,7 +27,7 @@ impl Stage {
         let mut replies = [0; 10];
         within("a snapshot", server.read_exact(&mut replies)).await.unwrap();
         assert_eq!(&replies, b"+OK\r\n+OK\r\n");
-        files_hold(valkey.folder(), word)
+        file_holds(&valkey.folder().join("dump.rdb"), word)
     }
 
     fn is_durable(&self) -> bool {
