@@ -116,6 +116,8 @@ def litellm(site: Site, url: str) -> tuple[Process, int]:
     """With no database, no key and no access log, which is LiteLLM at its cheapest."""
     card = {"name": "bench", "url": url, "protocolVersion": "1.0", "capabilities": {"streaming": True}}
     config = {"agents": [{"agent_name": "bench", "agent_card_params": card}], "litellm_settings": {"telemetry": False}}
+    # It listens on loopback, and checking a key would add to its cost.
+    config["general_settings"] = {"dangerously_permit_weak_or_unset_master_key": True}
     (site.folder / "litellm.yaml").write_text(json.dumps(config))
     port = free_port()
     flags = ["--host", "127.0.0.1", "--port", str(port), "--num_workers", str(len(site.bench.gateway_cpus))]
