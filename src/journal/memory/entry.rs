@@ -95,6 +95,11 @@ impl Kept {
         *self = Kept { evicted: true, ended_at: self.ended_at, ..Kept::default() };
     }
 
+    pub(super) fn is_in_conversation_of(&self, record: &Record) -> bool {
+        let [task_id, _, _, context_id, ..] = &self.labels;
+        **task_id == record.delegation.task_id && **context_id == record.delegation.context_id
+    }
+
     pub(super) fn caller(&self) -> &str {
         let [.., caller] = &self.labels;
         caller

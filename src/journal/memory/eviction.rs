@@ -63,8 +63,7 @@ impl Memory {
             return;
         }
         let (id, since) = (entry.position.id.as_str(), Instant::now());
-        index.by_id.remove(id);
-        index.by_position.remove(&entry.position);
+        index.remove(&entry.position);
         if let Some(tombstone) = tombstone {
             let bytes = tombstone.len() + TOMBSTONE_OVERHEAD_BYTES;
             history.tombstones.push(kept.caller(), Item { value: id.into(), bytes, since });
@@ -117,8 +116,7 @@ impl Memory {
             });
             drop(kept);
             let mut index = self.index.write();
-            index.by_id.remove(id);
-            index.by_position.remove(&entry.position);
+            index.remove(&entry.position);
             index.tombstones.extend(tombstone.map(|tombstone| (id.into(), tombstone)));
         }
         spared.into_iter().for_each(|entry| self.file(history, entry));
@@ -147,7 +145,7 @@ impl Memory {
     }
 
     fn trim_running(&self, target: isize, now: Instant) {
-        let entries: Vec<Arc<Entry>> = self.index.read().by_id.values().cloned().collect();
+        let entries: Vec<Arc<Entry>> = self.index.read().older_than(None).cloned().collect();
         let mut found = Vec::new();
         for entry in &entries {
             let kept = entry.kept.lock();

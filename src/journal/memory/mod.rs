@@ -3,14 +3,13 @@
 mod entry;
 mod erasing;
 mod eviction;
+mod index;
 mod jobs;
 mod log;
 mod search;
 mod shares;
 
-use std::collections::{BTreeMap, HashMap};
 use std::mem;
-use std::ops::Bound;
 use std::sync::Arc;
 use std::sync::atomic::AtomicIsize;
 use std::time::Duration;
@@ -24,6 +23,7 @@ use tokio::time::Instant;
 
 use self::entry::{Entry, Kept};
 use self::eviction::History;
+use self::index::Index;
 use self::jobs::Jobs;
 use super::entries::EntryTable;
 use super::store::{buried, damaged, gap, past_the_end, unknown};
@@ -55,16 +55,9 @@ pub(super) struct Memory {
     age: Duration,
 }
 
-#[derive(Default)]
-struct Index {
-    by_id: HashMap<Box<str>, Arc<Entry>>,
-    by_position: BTreeMap<Position, Arc<Entry>>,
-    tombstones: HashMap<Box<str>, Bytes>,
-}
-
 impl Index {
     fn find(&self, id: &str) -> Option<Found> {
-        let entry = self.by_id.get(id).cloned().map(Found::Entry);
+        let entry = self.get(id).cloned().map(Found::Entry);
         entry.or_else(|| self.tombstones.get(id).cloned().map(Found::Tombstone))
     }
 }
@@ -110,7 +103,7 @@ impl Memory {
     }
 
     fn entry(&self, id: &str) -> Option<Arc<Entry>> {
-        self.index.read().by_id.get(id).cloned()
+        self.index.read().get(id).cloned()
     }
 }
 
@@ -147,8 +140,8 @@ impl Store for Memory {
                 drop(index);
                 return other.record(record.id()).map(Some);
             }
-            index.by_id.insert(record.id().into(), entry.clone());
-            index.by_position.insert(entry.position.clone(), entry.clone());
+            index.insert(&entry);
+            index.set_conversation(record.id(), &record.delegation.task_id, &record.delegation.context_id);
         }
         if record.has_ended() {
             self.retire(entry);
@@ -169,6 +162,7 @@ impl Store for Memory {
         }
         let before = kept.weight();
         kept.log.push(events);
+        let moved = record.filter(|record| !kept.is_in_conversation_of(record)).map(|record| &record.delegation);
         if let Some(record) = record {
             kept.set_record(record);
         }
@@ -184,6 +178,9 @@ impl Store for Memory {
         }
         let after = kept.weight();
         drop(kept);
+        if let Some(moved) = moved {
+            self.index.write().set_conversation(id, &moved.task_id, &moved.context_id);
+        }
         if awaited {
             entry.changed.notify_waiters();
         }
@@ -226,8 +223,7 @@ impl Store for Memory {
             kept.has_asked && kept.closing.is_empty()
         };
         let index = self.index.read();
-        let older = index.by_position.range((Bound::Unbounded, before.map_or(Bound::Unbounded, Bound::Excluded)));
-        let open: Vec<_> = older.rev().map(|(_, entry)| entry).filter(is_open).take(most).cloned().collect();
+        let open: Vec<_> = index.older_than(before).filter(is_open).take(most).cloned().collect();
         drop(index);
         open.iter().map(|entry| entry.shared_record().map(Record::into_summary)).collect()
     }

@@ -1,11 +1,9 @@
-//! Searches the memory store, which is small enough to need no index.
-
-use std::ops::Bound;
+//! Searches the memory store, which is small enough to be scanned.
 
 use super::Memory;
 use crate::error::Result;
 use crate::journal::search::{Scan, work_of};
-use crate::journal::{Filter, Matches, Position};
+use crate::journal::{Filter, Matches};
 
 /// How many entries are looked at each time that the index's lock is taken.
 const STRIDE: usize = 256;
@@ -14,12 +12,8 @@ impl Memory {
     pub(super) async fn scan(&self, filter: &Filter) -> Result<Matches> {
         let (mut scan, mut before) = (Scan::new(filter), filter.before.clone());
         loop {
-            let entries: Vec<_> = {
-                let (index, before) = (self.index.read(), before.take().map_or(Bound::Unbounded, Bound::Excluded));
-                let older = index.by_position.range((Bound::Unbounded, before)).rev().take(STRIDE);
-                let is_recent = |position: &Position| filter.since.is_none_or(|since| position.micros >= since);
-                older.take_while(|(position, _)| is_recent(position)).map(|(_, entry)| entry.clone()).collect()
-            };
+            let mut entries = self.index.read().candidates(filter, before.as_ref(), STRIDE);
+            entries.retain(|entry| filter.since.is_none_or(|since| entry.position.micros >= since));
             let Some(oldest) = entries.last() else { return Ok(scan.finish()) };
             before = Some(oldest.position.clone());
             for entry in entries.iter().filter(|entry| filter.has_place(&entry.position)) {
