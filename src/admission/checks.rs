@@ -84,14 +84,14 @@ impl Admission {
             match cluster.find_named(id).await {
                 Ok(Some((first, place))) => {
                     let Application { fingerprint, deadline, wait, .. } = &application;
-                    return self.join(fingerprint, *deadline, *wait, first, place).await;
+                    return Box::pin(self.join(fingerprint, *deadline, *wait, first, place)).await;
                 }
                 Err(error) if may_be_stored => return Err(error),
                 _ => {}
             }
         }
         let parent = match &token {
-            Some(token) => match Parent::of(token, cluster).await {
+            Some(token) => match Box::pin(Parent::of(token, cluster)).await {
                 // Attached work ends with its caller, so it can do without its parent.
                 Err(error) if !request.detach => {
                     tracing::warn!(agent = agent.name, %error, "a call runs on its own, since its parent is not found");
@@ -108,8 +108,12 @@ impl Admission {
         if let Some(handoff) = parent.as_ref().filter(|_| !origin.options.join_parent) {
             funding.serve(handoff);
         }
-        let asked = conversations.questions.answered_by(&origin.caller, agent, request, &origin.options.question_id);
-        let parent = match Box::pin(asked).await? {
+        let question_id = &origin.options.question_id;
+        let asked = match question_id.is_empty() && request.task_id.is_empty() {
+            true => None,
+            false => Box::pin(conversations.questions.answered_by(&origin.caller, agent, request, question_id)).await?,
+        };
+        let parent = match asked {
             Some(asked) => Box::pin(application.go_on_from(asked, parent, cluster)).await?,
             None => parent,
         };
@@ -149,7 +153,7 @@ impl Admission {
         if application.answer.is_some() {
             return Box::pin(self.begin_answer(id, application, parent.as_ref(), cluster.keeping(is_durable))).await;
         }
-        match (self.begin(id, application, parent.as_ref(), cluster.keeping(is_durable)).await, fallback) {
+        match (Box::pin(self.begin(id, application, parent.as_ref(), cluster.keeping(is_durable))).await, fallback) {
             // Under another id, since the first record may yet land, and will then be ended as one with no caller.
             (Err(error), Some(application)) if error.reason() == Reason::JournalUnavailable => {
                 Box::pin(self.begin(cluster.new_id(), application, parent.as_ref(), cluster.keeping(false))).await

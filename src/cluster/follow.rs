@@ -305,7 +305,7 @@ impl Cursor {
                 Ok(_) => failures = Failures::default(),
                 // The child's owner may yet write those events again. If not, its outcome gives the lane its answer.
                 Err(error) if error.reason() == Reason::EventsNotKept && self.patience == Patience::Endless => {
-                    if let Some(closing) = self.close_without_events().await? {
+                    if let Some(closing) = Box::pin(self.close_without_events()).await? {
                         return Ok(Some(closing));
                     }
                 }

@@ -16,6 +16,7 @@ use std::collections::VecDeque;
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use futures_util::future::try_join_all;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until, timeout};
@@ -36,6 +37,10 @@ const REPAIR: Duration = Duration::from_millis(2500);
 /// How long a read from memory waits for the durable store to say what became of a question.
 const QUESTION_PATIENCE: Duration = Duration::from_millis(500);
 const REFUSED_KEPT: usize = 4096;
+
+/// The search for one record. It is boxed, since it has room for several, and every future that may search would grow by
+/// as much: those of each call and of each open stream among them.
+type Finding<'a> = BoxFuture<'a, Result<Option<(Record, Place)>>>;
 
 pub(crate) struct Cluster {
     journal: Journal,
@@ -146,13 +151,15 @@ impl Cluster {
     }
 
     /// A record or a tombstone in this process's memory or in the durable store.
-    pub(crate) async fn find_stored(&self, id: &str) -> Result<Option<(Record, Place)>> {
-        for store in self.stores() {
-            if let Some(record) = store.get(id).await? {
-                return Ok(Some((self.with_its_question(record).await, Place::Store(store.clone()))));
+    pub(crate) fn find_stored<'a>(&'a self, id: &'a str) -> Finding<'a> {
+        Box::pin(async move {
+            for store in self.stores() {
+                if let Some(record) = store.get(id).await? {
+                    return Ok(Some((self.with_its_question(record).await, Place::Store(store.clone()))));
+                }
             }
-        }
-        Ok(None)
+            Ok(None)
+        })
     }
 
     /// Shows on memory's copy what the durable store knows of its question. If that does not say, the state is unknown.
@@ -189,28 +196,32 @@ impl Cluster {
     }
 
     /// A record, wherever it is kept.
-    pub(crate) async fn find(&self, id: &str) -> Result<Option<(Record, Place)>> {
-        if uuid::Uuid::try_parse(id).is_err() {
-            return Ok(None);
-        }
-        Ok(match self.find_stored(id).await? {
-            Some(found) => Some(found).filter(|(record, _)| !record.is_tombstone),
-            None => self.get_from_maker(id).await?.map(|record| (record, Place::Replica)),
+    pub(crate) fn find<'a>(&'a self, id: &'a str) -> Finding<'a> {
+        Box::pin(async move {
+            if uuid::Uuid::try_parse(id).is_err() {
+                return Ok(None);
+            }
+            Ok(match self.find_stored(id).await? {
+                Some(found) => Some(found).filter(|(record, _)| !record.is_tombstone),
+                None => self.get_from_maker(id).await?.map(|record| (record, Place::Replica)),
+            })
         })
     }
 
     /// Like [`find`](Self::find), but the record may be only its summary.
-    pub(crate) async fn find_summary(&self, id: &str) -> Result<Option<(Record, Place)>> {
-        if uuid::Uuid::try_parse(id).is_err() {
-            return Ok(None);
-        }
-        for store in self.stores() {
-            if let Some(summary) = store.summary(id).await? {
-                let summary = self.with_its_question(summary).await;
-                return Ok((!summary.is_tombstone).then(|| (summary, Place::Store(store.clone()))));
+    pub(crate) fn find_summary<'a>(&'a self, id: &'a str) -> Finding<'a> {
+        Box::pin(async move {
+            if uuid::Uuid::try_parse(id).is_err() {
+                return Ok(None);
             }
-        }
-        Ok(self.get_from_maker(id).await?.map(|record| (record, Place::Replica)))
+            for store in self.stores() {
+                if let Some(summary) = store.summary(id).await? {
+                    let summary = self.with_its_question(summary).await;
+                    return Ok((!summary.is_tombstone).then(|| (summary, Place::Store(store.clone()))));
+                }
+            }
+            Ok(self.get_from_maker(id).await?.map(|record| (record, Place::Replica)))
+        })
     }
 
     /// Like [`find`](Self::find), but it knows of an end in this process that the store has yet to be told of.
@@ -223,11 +234,7 @@ impl Cluster {
         self.unless_ended_here(id, self.find_summary(id)).await
     }
 
-    async fn unless_ended_here(
-        &self,
-        id: &str,
-        find: impl Future<Output = Result<Option<(Record, Place)>>>,
-    ) -> Result<Option<(Record, Place)>> {
+    async fn unless_ended_here(&self, id: &str, find: Finding<'_>) -> Result<Option<(Record, Place)>> {
         let Some((handle, store)) = self.running.get(id).zip(self.durable()) else { return find.await };
         tokio::select! {
             biased;

@@ -77,7 +77,7 @@ pub(crate) struct Sending {
 
 /// A delegation that has no driver yet.
 pub(crate) struct Turn {
-    scope: Scope,
+    scope: Box<Scope>,
     link: Link,
     parent_agent: String,
     restore: Option<Restore>,

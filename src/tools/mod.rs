@@ -44,7 +44,7 @@ pub(crate) fn call(
         let (shape, request) = {
             let config = engine.config();
             match catalog::find(&config, &origin.caller, &request.name)? {
-                Entry::LongWork => return long_work::call(engine, origin, request).await,
+                Entry::LongWork => return Box::pin(long_work::call(engine, origin, request)).await,
                 Entry::Agent(tool) => prepare(engine, &tool, &mut origin, request).await?,
             }
         };
@@ -59,7 +59,7 @@ pub(crate) fn stream(engine: &Engine, mut origin: Origin, request: CallToolReque
         let (mode, (shape, request)) = {
             let config = engine.config();
             match catalog::find(&config, &origin.caller, &request.name)? {
-                Entry::LongWork => return Ok(Relay::of(long_work::call(engine, origin, request).await?)),
+                Entry::LongWork => return Ok(Relay::of(Box::pin(long_work::call(engine, origin, request)).await?)),
                 Entry::Agent(tool) => (tool.mode, prepare(engine, &tool, &mut origin, request).await?),
             }
         };

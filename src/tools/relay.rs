@@ -52,7 +52,7 @@ impl Relay {
             let artifacts = response.outcome.iter().flat_map(|outcome| &outcome.artifacts);
             let mut contents = artifacts.flat_map(|artifact| &artifact.parts).map(|part| &part.content);
             if contents.any(|content| matches!(content, Some(Content::Raw(bytes)) if bytes.is_empty())) {
-                response.outcome = latest_turn(engine, caller, &response.delegation_id).await?.outcome;
+                response.outcome = Box::pin(latest_turn(engine, caller, &response.delegation_id)).await?.outcome;
             }
         }
         Ok(Shared { message: step, large })

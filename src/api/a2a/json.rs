@@ -69,7 +69,7 @@ pub(super) async fn perform(
             filled(&Page { tasks, next_page_token, page_size: page.page_size, total_size: page.total_size }, large)
         }
         Operation::Cancel => encoded(dialect, tasks.cancel(&params.id).await?),
-        Operation::Subscribe => tasks.subscribe(&params.id).await.map(Answer::Stream),
+        Operation::Subscribe => Box::pin(tasks.subscribe(&params.id)).await.map(Answer::Stream),
         Operation::CreateWebhook => one(&webhook(legacy, tasks.create_webhook(params.webhook(dialect)).await?)),
         Operation::GetWebhook => {
             require(legacy || !webhook_id.is_empty(), "id is required")?;

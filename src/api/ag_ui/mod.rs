@@ -83,7 +83,7 @@ async fn begin(
         cancelled => {
             // Cancelling one that is closed already succeeds, since a client cannot go on until it has.
             if let Some(Resume { interrupt_id, .. }) = cancelled.filter(|_| is_open) {
-                withdraw(engine, &origin.caller, &interrupt_id).await?;
+                Box::pin(withdraw(engine, &origin.caller, &interrupt_id)).await?;
                 turn.note_question_closed();
                 turn.bookmark.forget_question();
             }

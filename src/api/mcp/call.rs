@@ -74,7 +74,9 @@ impl Call<'_> {
             let sequel = if self.forms.is_some() { Sequel::of(engine, caller, &request)? } else { None };
             let Some(sequel) = sequel else {
                 return match progress {
-                    _ if self.forms.is_some() && request.name == CHECK_TOOL => self.check(request, retry).await,
+                    _ if self.forms.is_some() && request.name == CHECK_TOOL => {
+                        Box::pin(self.check(request, retry)).await
+                    }
                     None => Ok(Ending::Result(tools::call(engine, self.origin.clone(), request).await?.into())),
                     _ => {
                         self.follow(tools::stream(engine, self.origin.clone(), request).await?, None, &mut progress)
@@ -226,7 +228,7 @@ impl Call<'_> {
     }
 
     async fn ask(&self, question: &Question) -> Option<ElicitResult> {
-        let reply = self.forms?.ask(self.engine, &self.origin.caller, self.context, question).await;
+        let reply = Box::pin(self.forms?.ask(self.engine, &self.origin.caller, self.context, question)).await;
         reply.inspect_err(|error| warn(&question.id, error)).ok()?
     }
 

@@ -90,11 +90,9 @@ impl Questions {
         };
         let asked = if !id.is_empty() {
             Some(self.find(id).await?.ok_or_else(|| unknown_question(id))?)
-        } else if !request.task_id.is_empty() {
+        } else {
             let is_known = |turn: &Record| rights::is_in_its_tree(caller, turn) || approvers.contains(&caller.name);
             self.latest_of_task(&turns_of(&request.task_id), is_known).await?
-        } else {
-            None
         };
         let Some(Asked { turn, .. }) = &asked else { return Ok(None) };
         if !rights::may_answer(caller, turn, approvers) {

@@ -148,8 +148,7 @@ impl Questions {
         // A replica that lacks the agent cannot tell whether it has approvers.
         let is_unguarded = agent.config.approvers.is_empty() && !agent.is_absent();
         let itself = || async { Ok(self.cluster.find_summary(turn.id()).await?.into_iter().map(|it| it.0).collect()) };
-        if is_unguarded || context_id.is_empty() || turn_in_doubt(&agent, itself).await?.is_none()
-        {
+        if is_unguarded || context_id.is_empty() || turn_in_doubt(&agent, itself).await?.is_none() {
             return Ok(());
         }
         let expires = runtime::micros().saturating_add(in_micros(self.registry.config().journal.context_age.0));

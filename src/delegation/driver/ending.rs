@@ -45,8 +45,8 @@ impl Driver {
         let task = if may_run && !has_settled { Task::MayRun(recorder.task_to_cancel()) } else { Task::Settled };
         let Driver { mut scope, link, joining, .. } = *self;
         match stop {
-            Stop::Fenced => scope.let_go(link, task).await,
-            Stop::Shutdown if moves_on => scope.hand_over(link, task).await,
+            Stop::Fenced => Box::pin(scope.let_go(link, task)).await,
+            Stop::Shutdown if moves_on => Box::pin(scope.hand_over(link, task)).await,
             stop => {
                 if joining.is_some() {
                     scope.recorder.amend(|record| record.delegation.parent_id.clear());
@@ -58,7 +58,7 @@ impl Driver {
 }
 
 impl Scope {
-    async fn finish(mut self, stop: Stop, link: Link, task: Task) {
+    async fn finish(mut self: Box<Self>, stop: Stop, link: Link, task: Task) {
         let may_spare_children = matches!(stop, Stop::Deadline | Stop::Left | Stop::Shutdown);
         self.conclude(stop);
         let delegation = &self.recorder.record().delegation;
@@ -68,7 +68,7 @@ impl Scope {
             self.withdraw_questions_below();
         }
         if self.has_question_to_open() {
-            self.open_question().await;
+            Box::pin(self.open_question()).await;
         }
         let job = match &task {
             Task::Settled => None,
@@ -82,7 +82,7 @@ impl Scope {
 
         let written = timeout(STORE_PATIENCE, self.recorder.commit(&self.handle)).await;
         if matches!(written, Ok(Err(_))) {
-            return self.let_go(link, task).await;
+            return Box::pin(self.let_go(link, task)).await;
         }
         if written.is_err() {
             self.recorder.announce_unstored(&self.handle);
@@ -105,7 +105,7 @@ impl Scope {
         };
         match (task, job) {
             (Task::MayRun(cancel), Some(job)) => {
-                futures_util::join!(closing, stop_task(&launcher.outbox, link, cancel, job, is_stored));
+                futures_util::join!(closing, Box::pin(stop_task(&launcher.outbox, link, cancel, job, is_stored)));
             }
             _ => _ = futures_util::join!(closing, link.close()),
         }
@@ -139,7 +139,7 @@ impl Scope {
     }
 
     /// Leaves the delegation, unended, to whoever claims it next.
-    async fn hand_over(mut self, link: Link, task: Task) {
+    async fn hand_over(mut self: Box<Self>, link: Link, task: Task) {
         self.clear_suspicion();
         let written = timeout(STORE_PATIENCE, self.recorder.commit(&self.handle)).await;
         self.send_cancels();
@@ -160,7 +160,7 @@ impl Scope {
     }
 
     /// Another replica has the delegation. It may not know the task, if that was named while the store was away.
-    async fn let_go(self, link: Link, task: Task) {
+    async fn let_go(self: Box<Self>, link: Link, task: Task) {
         let why = "another replica has taken it over";
         tracing::warn!(delegation_id = self.handle.id, error = why, "let go of a delegation");
         let launcher = self.launcher.clone();
@@ -179,7 +179,7 @@ impl Scope {
         }
     }
 
-    async fn release(self) {
+    async fn release(self: Box<Self>) {
         self.launcher.cluster.running().remove(&self.handle);
         self.handle.announce_outcome(|| None);
         self.recorder.store().release(&self.handle.id).await;

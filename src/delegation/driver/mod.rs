@@ -41,7 +41,7 @@ use crate::timeline::Input;
 const OPTIONAL_FETCH: Duration = Duration::from_secs(10);
 
 pub(super) struct Driver {
-    scope: Scope,
+    scope: Box<Scope>,
     link: Link,
     machine: Machine,
     dedup: Deduplicator,
@@ -60,7 +60,7 @@ pub(super) struct Driver {
 impl Driver {
     /// `restoring` is set for work that is taken over, and `was_sent` if its message may have left.
     pub(super) fn new(
-        scope: Scope,
+        scope: Box<Scope>,
         link: Link,
         joining: Option<Joining>,
         restoring: Option<Restore>,

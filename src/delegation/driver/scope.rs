@@ -55,14 +55,15 @@ enum Interruption {
 }
 
 impl Scope {
+    /// Boxed, since it is large, and passes through several futures on its way from admission to its end.
     pub(in crate::delegation) fn new(
         launcher: Arc<Launcher>,
         config: Arc<Config>,
         handle: Arc<Handle>,
         recorder: Recorder,
         deadline: Instant,
-    ) -> Scope {
-        Scope {
+    ) -> Box<Scope> {
+        Box::new(Scope {
             launcher,
             recorder,
             handle,
@@ -78,7 +79,7 @@ impl Scope {
             must_note_context: false,
             childrens_turn: false,
             probation: Probation::None,
-        }
+        })
     }
 
     pub(super) fn config(&self) -> &Arc<Config> {

@@ -12,7 +12,7 @@ use super::{Driver, OPTIONAL_FETCH};
 use crate::delegation::nesting::{Joined, join, too_many_children};
 use crate::delegation::{Batches, CANCELED_WITH_PARENT, Offer, Stop};
 use crate::error::{Error, Reason};
-use crate::proto::Task;
+use crate::proto::{Decision, Task};
 use crate::timeline::decision_parts;
 
 /// How long after a write this process may assume that no other replica has taken the delegation over.
@@ -52,8 +52,7 @@ impl Driver {
         }
         self.scope.during(self.link.prepare()).await?.map_err(Stop::Broken)?;
         if !self.link.keeps_tasks() {
-            let (launcher, turn) = (self.launcher(), self.scope.recorder.record().clone().into_whole());
-            self.link.remind(self.scope.during(launcher.conversations.history(turn)).await?.map_err(Stop::Broken)?);
+            Box::pin(self.recall_history()).await?;
         }
         let task_id = self.link.task_to_continue();
         let mut earlier = Ok(None);
@@ -62,7 +61,11 @@ impl Driver {
             let late = |_| Err(Error::new(Reason::AgentUnavailable, "it did not give the task in time"));
             earlier = fetched.unwrap_or_else(late).map(Some);
         }
-        self.write_decision(earlier.as_ref().map(Option::as_deref)).await?;
+        if let Some(decision) =
+            self.scope.recorder.record().delegation.request.as_ref().and_then(|it| it.decision.clone())
+        {
+            Box::pin(self.write_decision(decision, earlier.as_ref().map(Option::as_deref))).await?;
+        }
         if let Ok(Some(earlier)) = earlier {
             self.scope.recorder.remember_earlier(earlier);
         }
@@ -77,13 +80,15 @@ impl Driver {
         Ok(Report::Prepared)
     }
 
-    /// Makes the request's decision, if it has one, the content of the message. `fetched` is the task that waits.
-    async fn write_decision(&mut self, fetched: Result<Option<&Task>, &Error>) -> Result<(), Stop> {
-        let record = self.scope.recorder.record();
-        let Some(decision) = record.delegation.request.as_ref().and_then(|request| request.decision.clone()) else {
-            return Ok(());
-        };
-        let (launcher, turn, earlier) = (self.launcher(), record.clone(), fetched.ok().flatten());
+    async fn recall_history(&mut self) -> Result<(), Stop> {
+        let (launcher, turn) = (self.launcher(), self.scope.recorder.record().clone().into_whole());
+        self.link.remind(self.scope.during(launcher.conversations.history(turn)).await?.map_err(Stop::Broken)?);
+        Ok(())
+    }
+
+    /// Makes the request's decision the content of the message. `fetched` is the task that waits.
+    async fn write_decision(&mut self, decision: Decision, fetched: Result<Option<&Task>, &Error>) -> Result<(), Stop> {
+        let (launcher, turn, earlier) = (self.launcher(), self.scope.recorder.record().clone(), fetched.ok().flatten());
         let asked = match self.scope.during(launcher.conversations.outcome_before(&turn)).await? {
             // The task itself tells what it asks.
             Err(_) if earlier.is_some() => None,
