@@ -121,7 +121,7 @@ def litellm(site: Site, url: str) -> tuple[Process, int]:
     (site.folder / "litellm.yaml").write_text(json.dumps(config))
     port = free_port()
     flags = ["--host", "127.0.0.1", "--port", str(port), "--num_workers", str(len(site.bench.gateway_cpus))]
-    command = [installed("py-litellm") / "bin/litellm", "--config", site.folder / "litellm.yaml"]
+    command: list[str | Path] = [installed("py-litellm") / "bin/litellm", "--config", site.folder / "litellm.yaml"]
     process = site.gateway(*command, *flags, "--telemetry", "False", HOME=str(site.folder), **LITELLM_OFFLINE)
     process.listening(port)
     return process, port
