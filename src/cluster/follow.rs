@@ -15,7 +15,7 @@ use crate::backoff::Backoff;
 use crate::delegation::{Batches, UnstoredEnding, closing_event};
 use crate::error::{Error, Reason, Result};
 use crate::journal::{Batch, Page};
-use crate::memory::{Purpose, UNCLAIMED};
+use crate::memory::{Claim, Purpose, UNCLAIMED};
 use crate::payload::Shared;
 use crate::proto::Delegation;
 use crate::shutdown::shutting_down;
@@ -31,6 +31,8 @@ const OVERTIME: Duration = Duration::from_millis(1900);
 const LOOK_AHEAD: Duration = Duration::from_millis(600);
 /// A follower that is given this many bytes at once is behind, and is not waiting for the owner.
 const BEHIND: usize = 128 << 10;
+/// About what a follower takes while it waits, with its stream.
+const FOLLOWER_BYTES: usize = 16 << 10;
 
 /// How long a follower waits for a delegation that does not end.
 #[derive(Clone, Copy, PartialEq)]
@@ -57,6 +59,7 @@ struct Cursor {
     has_looked: bool,
     /// The store has the delegation's end, so nobody will write again what it has forgotten.
     is_final: bool,
+    _memory: Claim,
 }
 
 enum Progress {
@@ -119,6 +122,7 @@ impl Cluster {
             given,
             has_looked: false,
             is_final: false,
+            _memory: self.journal.budget.hold(FOLLOWER_BYTES),
         }
     }
 

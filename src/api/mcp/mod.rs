@@ -30,6 +30,8 @@ use crate::error::{Error, Reason, Result};
 use crate::proto::CallToolRequest;
 use crate::tools::{self, Sequel, ToolFormat};
 
+/// About what rmcp takes for a call, with its tasks and channels.
+const CALL_BYTES: usize = 64 << 10;
 const PATH: &str = "/mcp";
 const NO_INBOX: &str = "This server is not a gateway. Unless it shares a gateway's Valkey, the user can decide only in an \
                         MCP client that supports elicitation.";
@@ -97,6 +99,7 @@ impl ServerHandler for Tools {
         params: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
+        let _memory = self.engine.memory().hold(CALL_BYTES);
         let given = || serde_json::Value::Object(params.arguments.unwrap_or_default()).to_string();
         let arguments = self.bypass.take_arguments().unwrap_or_else(given);
         let request = CallToolRequest { name: params.name.into(), arguments, ..CallToolRequest::default() };

@@ -283,6 +283,27 @@ async fn an_answer_that_fits_can_be_watched_however_often_its_events_say_it() {
 }
 
 #[tokio::test]
+async fn watchers_and_mcp_calls_are_counted_for_as_long_as_they_are_open() {
+    const USED: &str = "baton_memory_used_bytes";
+    let agent = ScriptedAgent::streaming(Reply::sse([task("working")]).hold()).await;
+    let gateway = with_journal(&agent, None).await;
+    let id = gateway.detach(ask("agent", "go")).await.unwrap().id;
+    let kibibytes = |count: usize| (count << 10) as f64;
+
+    let watchers = join_all((0..100).map(|_| gateway.watch(&id, 0))).await;
+    until_metric(&gateway, USED, |used| used > kibibytes(100 * 16)).await;
+    drop(watchers);
+    until_metric(&gateway, USED, |used| used < kibibytes(512)).await;
+
+    let calls = (0..20).map(|_| mcp_call(&gateway, json!({"name": "agent", "arguments": {"message": "go"}})).send());
+    tokio::select! {
+        biased;
+        replies = join_all(calls) => panic!("{replies:?}"),
+        () = until_metric(&gateway, USED, |used| used > kibibytes(20 * (40 + 16 + 64))) => {}
+    }
+}
+
+#[tokio::test]
 async fn a_grpc_event_that_can_never_fit_is_refused_before_it_is_read() {
     let agent = Internal::start(async |run: Run| run.text(&"x".repeat(40 * MIB)));
     let gateway = Gateway::limited(&agent.url(), "memory: 128MiB").await;
