@@ -84,3 +84,34 @@ fn unfile(by_conversation: &mut HashMap<u64, Vec<Arc<Entry>>>, key: u64, entry: 
         by_conversation.remove(&key);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn add(index: &mut Index, micros: i64, task_id: &str, context_id: &str) -> Position {
+        let position = Position { micros, id: micros.to_string() };
+        index.insert(&Arc::new(Entry {
+            position: position.clone(),
+            kept: Default::default(),
+            changed: Default::default(),
+        }));
+        index.set_conversation(&position.id, task_id, context_id);
+        position
+    }
+
+    #[test]
+    fn a_conversation_gives_only_its_own_turns_and_leaves_nothing_behind() {
+        let mut index = Index::default();
+        let all = [(3, "t", "c"), (1, "c", "c"), (2, "", "other"), (4, "", "c")];
+        let all = all.map(|(micros, task_id, context_id)| add(&mut index, micros, task_id, context_id));
+        index.set_conversation("4", "u", "other");
+        let turns = |before, most| {
+            let found = index.candidates(&Filter { context_id: "c".into(), ..Filter::default() }, before, most);
+            found.iter().map(|turn| turn.position.micros).collect::<Vec<_>>()
+        };
+        assert_eq!([turns(None, 9), turns(None, 1), turns(Some(&all[0]), 9)], [vec![3, 1], vec![3], vec![1]]);
+        all.iter().for_each(|position| index.remove(position));
+        assert!(index.by_conversation.is_empty() && index.by_position.is_empty());
+    }
+}
