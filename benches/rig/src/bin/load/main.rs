@@ -72,7 +72,7 @@ impl Plan {
 }
 
 enum Caller {
-    Grpc(grpc::Caller),
+    Grpc(Box<grpc::Caller>),
     Sse(sse::Caller),
 }
 
@@ -128,7 +128,7 @@ async fn calls(plan: &Plan, wait: Duration, shared: Option<grpc::Caller>) -> Res
     sleep(wait).await;
     let mut caller = match plan.door {
         Some(door) => Caller::Sse(sse::Caller::connect(door, plan.port).await?),
-        None => Caller::Grpc(shared.ok_or("there is no gRPC connection")?),
+        None => Caller::Grpc(Box::new(shared.ok_or("there is no gRPC connection")?)),
     };
     let mut tally = Tally::default();
     while tally.calls < plan.calls || Instant::now() < until {
