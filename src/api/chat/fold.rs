@@ -11,7 +11,7 @@ use crate::payload::{Payload, Slot};
 use crate::proto::activity::Kind as Did;
 use crate::proto::event::Kind;
 use crate::proto::{Channel, Event, Lane, Outcome, Question, Text, ToolCall, ToolResult};
-use crate::timeline::is_interrupt;
+use crate::timeline::{is_interrupt, long_arguments};
 
 /// The most progress that a lane holds back.
 const MOST_HELD: usize = 64 << 10;
@@ -217,6 +217,9 @@ impl Fold {
         if !outcome.text.trim_end().ends_with(outcome.question.trim()) {
             blocks.push(outcome.question.clone());
         }
+        // The person who says yes here sees nothing else of the calls.
+        let arguments = outcome.input_request.as_ref().map(long_arguments).filter(|it| !it.is_empty());
+        blocks.extend(arguments.map(|it| it.trim_start().to_owned()));
         let text = mem::take(&mut outcome.text);
         outcome.artifacts.clear();
         for block in (!self.is_live).then_some(text).into_iter().chain(blocks) {
@@ -304,5 +307,23 @@ impl Strand {
             let text = mem::take(&mut self.held);
             self.prose(Voice::Progress, text, false, out);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::proto::InputRequest;
+
+    #[test]
+    fn an_approval_shows_long_arguments_to_their_end() {
+        let arguments = format!(r#"["{}","the last argument"]"#, "x".repeat(5000));
+        let approvals = vec![ToolCall { name: "run".into(), arguments: arguments.clone(), ..ToolCall::default() }];
+        let input_request = Some(InputRequest { approvals, ..InputRequest::default() });
+        let mut fold = Fold::new(true);
+        fold.end(&mut Outcome { question: "Approve run?".into(), input_request, ..Outcome::default() }, "id");
+        let said = |shown: Shown| if let What::Prose(prose) = shown.what { prose.text } else { String::new() };
+        let said: String = fold.out.into_iter().map(said).collect();
+        assert!(said.starts_with("Approve run?") && said.ends_with(&arguments), "{said}");
     }
 }
