@@ -226,7 +226,15 @@ impl Evidence<'_> {
             let is_nameless = task.turns[0].work.agent != AgentKind::Modern && (turn.named.is_none() || has_stopped);
             let is_reported =
                 record.is_none_or(|it| it.is_tombstone || it.delegation.remote_cancel() == RemoteCancel::Failed);
-            ensure!(is_known_to_nobody || (is_nameless && is_reported), "task {number} of {} runs on", turn.work.key);
+            // An endpoint that has left the config, and takes no connection, is gone for good.
+            let has_left =
+                self.struck(EVER, |it| matches!(it, Fault::ReplicaUnlisted { replica, .. } if replica == task.replica));
+            let is_cut = self.struck(EVER, |it| match it {
+                Fault::ReplicaCut { replica, .. } => replica == task.replica,
+                other => matches!(other, Fault::AgentsCut(_)),
+            });
+            let is_excused = is_known_to_nobody || (is_nameless && is_reported) || (has_left && is_cut);
+            ensure!(is_excused, "task {number} of {} runs on", turn.work.key);
         }
         for record in self.records.values().filter(|record| !record.is_tombstone) {
             ensure!(record.delegation.remote_cancel() != RemoteCancel::Pending, "{} stays pending", record.id());
@@ -284,13 +292,17 @@ impl Evidence<'_> {
         for child in self.turns().filter_map(|turn| whole(&turn.delegation_id)).map(|record| &record.delegation) {
             let Some(parent) = whole(&child.parent_id).map(|record| &record.delegation) else { continue };
             let (id, outcome) = (&child.id, child.outcome.as_ref().unwrap());
-            ensure!(parent.lanes.iter().any(|lane| lane.id == *id), "{id} is no lane of {}", parent.id);
+            let work = self.world.work(&parent.request.as_ref().unwrap().text);
+            // A parent that ran anew has its id again, and not the children of its first run.
+            if !parent.lanes.iter().any(|lane| lane.id == *id) {
+                ensure!(self.may_have_run_anew(&work.key, &parent.id), "{id} is no lane of {}", parent.id);
+                continue;
+            }
             let lasted = child.end_time.unwrap().seconds - parent.end_time.unwrap().seconds;
             if parent.state() == State::Canceled {
                 ensure!(reason_of(outcome) != "DEADLINE_EXCEEDED" || lasted < 45, "{id} outlived its canceled parent");
             }
             // A parent that is canceled after its outcome, by a caller or from above, still has that outcome.
-            let work = self.world.work(&parent.request.as_ref().unwrap().text);
             let is_left_alone = work.cancels_after.is_none() && !work.key.contains('/');
             if child.detached && parent.state() == State::Completed && is_left_alone {
                 let why = outcome.error.as_ref().map_or("", |error| &error.message);

@@ -137,9 +137,18 @@ impl Questions {
             found = self.with_earlier_questions(self.cluster.list_stored(turns).await?, turns).await?;
         }
         found.retain(is_known);
-        match found.iter().find(|turn| turn.delegation.state().is_question()) {
-            Some(asked) if !had_answer_in_first_release(asked, &found) => self.find(asked.id()).await,
-            _ => Ok(None),
+        let asked = match found.iter().find(|turn| turn.delegation.state().is_question()) {
+            Some(asked) if !had_answer_in_first_release(asked, &found) => self.find(asked.id()).await?,
+            _ => None,
+        };
+        // Retention removes a question before the turn that answered it.
+        let is_answer =
+            |turn: &&Record| !turn.delegation.question_id.is_empty() && turn.undelivered() == Undelivered::No;
+        match found.first().filter(is_answer) {
+            Some(answer) if asked.is_none() => {
+                Err(closed(answer, &Closing { state: QuestionState::Answered.into(), ..Closing::default() }))
+            }
+            _ => Ok(asked),
         }
     }
 

@@ -166,3 +166,15 @@ callers: {{ app: {{ api_keys: [{APP}], agents: ['*'] }}, oncall: {{ api_keys: [{
     }
     assert_eq!(agent.messages(), 1);
 }
+
+#[tokio::test]
+async fn a_second_answer_is_not_sent_even_if_the_question_has_been_removed() {
+    let agent = script(repeats).start().await;
+    let gateway = Gateway::start(&config(&agent.url(), "", "")).await;
+    let (app, answer) = (As(&gateway, APP), json!({"text": "here", "taskId": TASK_ID}));
+    let asked = app.delegate(json!({"text": "go"})).await;
+    assert_eq!(app.delegate(answer.clone()).await["outcome"]["text"], "here");
+    let path = format!("/v1/delegations/{}", asked["id"].as_str().unwrap());
+    assert_eq!(fetch(gateway.http_client().delete(gateway.url(&path)).bearer_auth(APP)).await.0, 200);
+    assert_eq!((reason(&app.delegate(answer).await), agent.messages()), ("QUESTION_CLOSED", 2));
+}
