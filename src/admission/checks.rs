@@ -130,8 +130,11 @@ impl Admission {
             return Err(shutting_down());
         }
         let in_old_context = !request.context_id.is_empty() && !origin.options.begins_context;
-        conversations.check_ownership(&origin.caller, &attribution.user, request, in_old_context).await?;
-        if answer.is_none() && (in_old_context || !request.task_id.is_empty()) {
+        let goes_on = in_old_context || !request.task_id.is_empty();
+        if goes_on || !request.reference_task_ids.is_empty() {
+            Box::pin(conversations.check_ownership(&origin.caller, &attribution.user, request, in_old_context)).await?;
+        }
+        if goes_on && answer.is_none() {
             Box::pin(conversations.questions.guard(&origin.caller, agent, request)).await?;
         }
         if agent.needs_conversation() {

@@ -16,8 +16,7 @@ use std::collections::VecDeque;
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
-use futures_util::future::BoxFuture;
-use futures_util::future::try_join_all;
+use futures_util::future::{BoxFuture, try_join_all};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until, timeout};
 

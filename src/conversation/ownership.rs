@@ -21,20 +21,9 @@ impl Conversations {
         request: &DelegateRequest,
         in_old_context: bool,
     ) -> Result<()> {
-        let names_any = in_old_context || !request.task_id.is_empty() || !request.reference_task_ids.is_empty();
-        if !names_any || (caller.name.is_empty() && user.is_empty()) {
+        if caller.name.is_empty() && user.is_empty() {
             return Ok(());
         }
-        Box::pin(self.check_named(caller, user, request, in_old_context)).await
-    }
-
-    async fn check_named(
-        &self,
-        caller: &Caller,
-        user: &str,
-        request: &DelegateRequest,
-        in_old_context: bool,
-    ) -> Result<()> {
         if request.reference_task_ids.len() > REFERENCES {
             return Err(Error::new(Reason::InvalidRequest, format!("more than {REFERENCES} `reference_task_ids`")));
         }

@@ -110,9 +110,6 @@ impl Questions {
     /// For a request that answers no question. Its task and its conversation must be known to be the caller's own.
     pub(crate) async fn guard(&self, caller: &Caller, agent: &Agent, request: &DelegateRequest) -> Result<()> {
         let DelegateRequest { task_id, context_id, .. } = request;
-        if task_id.is_empty() && context_id.is_empty() {
-            return Ok(());
-        }
         for named in self.under_each_name(agent) {
             let checked = match needs_approver(&named, &caller.name) {
                 true if !task_id.is_empty() => {
@@ -141,8 +138,8 @@ impl Questions {
         Ok(())
     }
 
-    /// For a turn that is about to be erased. If its task may still be waiting, its context is shut for good, since
-    /// nothing would be left to tell when the task has gone.
+    /// For a turn that is about to be erased. If its task may still be waiting, its context is shut for
+    /// `journal.context_age`, since nothing would be left to tell when the task has gone.
     pub(crate) async fn shut_if_waiting(&self, turn: &Record) -> Result<()> {
         let (agent, context_id) = (self.registry.get(&turn.delegation.agent), &turn.delegation.context_id);
         // A replica that lacks the agent cannot tell whether it has approvers.
